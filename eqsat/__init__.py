@@ -1,0 +1,29 @@
+"""A superoptimizer for sharded tensor programs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from eqsat.api.files import load as load
+    from eqsat.api.optimize import Result as Result
+    from eqsat.api.optimize import optimize as optimize
+    from eqsat.errors import EqsatError as EqsatError
+    from eqsat.ir import Program as Program
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that ``eqsat --help`` does not wait for numpy, egglog or JAX.
+_HOMES = {
+    "EqsatError": "errors",
+    "Program": "ir",
+    "Result": "api.optimize",
+    "load": "api.files",
+    "optimize": "api.optimize",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'eqsat' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"eqsat.{_HOMES[name]}"), name)

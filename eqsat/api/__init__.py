@@ -1,0 +1,1 @@
+"""The Python interface. Only this layer picks default rules and cost models."""

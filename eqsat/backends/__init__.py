@@ -1,0 +1,1 @@
+"""Ways to run a per-device function on all of its ranks."""

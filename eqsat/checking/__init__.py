@@ -1,0 +1,1 @@
+"""Equivalence of programs, and soundness of rules."""

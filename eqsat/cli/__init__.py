@@ -1,0 +1,41 @@
+"""The ``eqsat`` command.
+
+Each subcommand is a module here with a docstring (its help), ``EXAMPLE``, ``configure(parser)`` and
+``run(options)``. They import the rest of eqsat inside ``run``, so that help is quick.
+"""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from eqsat import __version__
+from eqsat.errors import EqsatError
+
+COMMANDS = ("optimize",)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="eqsat", description="A superoptimizer for sharded tensor programs."
+    )
+    top.add_argument("--version", action="version", version=f"eqsat {__version__}")
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        summary, example = module.__doc__, f"example: {module.EXAMPLE}"
+        command = commands.add_parser(name, help=summary, description=summary, epilog=example)
+        module.configure(command)
+        command.set_defaults(run=module.run)
+    return top
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except EqsatError as problem:
+        print(f"eqsat: {problem}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

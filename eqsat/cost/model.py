@@ -1,0 +1,79 @@
+"""The work that a program does, and the interface of a model that prices it."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple, TypeAlias
+
+from eqsat.ir import AllGather, AllReduce, Axes, Batch, Collective, CollectivePermute, Head
+
+
+class Transfer(NamedTuple):
+    """One launch of a collective."""
+
+    op: Collective
+    bytes: int  # the whole buffer on a rank: the result of an all_gather, the operand of the rest
+
+    @staticmethod
+    def of(head: Head) -> "Transfer | None":
+        op = head.op.each if isinstance(head.op, Batch) else head.op
+        if not isinstance(op, Collective):
+            return None
+        sent = sum(x.bytes for x in head.operands)
+        return Transfer(op, head.type.bytes if isinstance(op, AllGather) else sent)
+
+    @property
+    def axes(self) -> Axes:
+        return self.op.axes
+
+    @property
+    def steps(self) -> int:
+        """Rounds on a ring."""
+        if isinstance(self.op, CollectivePermute):
+            return 1
+        return (self.axes.size - 1) * (2 if isinstance(self.op, AllReduce) else 1)
+
+    @property
+    def wire_bytes(self) -> float:
+        """What each rank sends on a ring."""
+        if isinstance(self.op, CollectivePermute):
+            return self.bytes
+        return self.bytes * self.steps / self.axes.size
+
+
+class Kernel(NamedTuple):
+    """One launch on a device."""
+
+    bytes: float  # read from and written to memory
+    flops: float = 0  # elementwise
+    matrix_flops: float = 0
+    matrix_bits: int = 16  # the width of the matrix operands
+    launches: float = 1  # an op that shares a kernel is estimated at part of one
+
+
+Work: TypeAlias = Transfer | Kernel
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A program's price on one rank. Times are modelled."""
+
+    time_us: float = 0
+    comm_us: float = 0
+    wire_bytes: int = 0
+    collectives: int = 0
+    kernels: int = 0
+    peak_bytes: int = 0
+    objective: float = field(default=0, repr=False)  # what the model minimizes
+
+
+class CostModel:
+    """Gives the time of each piece of work, and says what extraction should minimize."""
+
+    name: ClassVar[str]
+
+    def time(self, work: Work) -> float:
+        """Microseconds."""
+        raise NotImplementedError
+
+    def charge(self, work: Work) -> float:
+        """What extraction sums over the work of a program."""
+        return self.time(work)

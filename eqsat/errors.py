@@ -1,0 +1,13 @@
+"""Errors that are the input's fault, and so are shown without a traceback."""
+
+
+class EqsatError(Exception):
+    """Something eqsat was given cannot be used. The message says what and where."""
+
+
+class IllTyped(EqsatError):
+    """An op was applied to operands that it does not accept."""
+
+
+class Unsupported(EqsatError):
+    """The input is valid, but the job asked of it is beyond eqsat."""

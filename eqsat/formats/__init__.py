@@ -1,0 +1,1 @@
+"""Reading programs from text, and writing them back."""

@@ -1,0 +1,1 @@
+"""What reading and writing any MLIR dialect has in common. jaxlib does the parsing."""

@@ -1,0 +1,60 @@
+"""jaxlib's MLIR bindings, set up without importing JAX."""
+
+import functools
+import re
+from typing import Any
+
+from jaxlib.mlir import ir, passmanager
+from jaxlib.mlir._mlir_libs import _chlo as chlo
+from jaxlib.mlir._mlir_libs import _jax_mlir_ext, _mlirHlo
+from jaxlib.mlir._mlir_libs import _sdy as sdy
+from jaxlib.mlir._mlir_libs import _stablehlo as stablehlo
+from jaxlib.version import __version__
+
+from eqsat.errors import EqsatError, Unsupported
+
+__all__ = ["OLD_JAX", "ir", "parse", "run_passes", "sdy", "stablehlo"]
+
+OLD_JAX = tuple(map(int, __version__.split(".")[:2])) < (0, 12)
+_LONGEST_CAUSE = 300
+
+
+def parse(text: str | bytes, source: str) -> Any:
+    """The verified module, in a context of its own. ``source`` names the text in errors."""
+    registry, context = ir.DialectRegistry(), ir.Context()
+    _jax_mlir_ext.register_dialects(registry)
+    context.append_dialect_registry(registry)
+    context.enable_multithreading(False)
+    context.allow_unregistered_dialects = True
+    for dialect in (sdy, stablehlo, chlo):
+        dialect.register_dialect(context)
+    _mlirHlo.register_mhlo_dialect(context)
+    try:
+        return ir.Module.parse(text, context)
+    except ir.MLIRError as error:
+        raise EqsatError(_describe(error, source)) from None
+
+
+def run_passes(module: Any, pipeline: str) -> None:
+    _register_passes()
+    try:
+        manager = passmanager.PassManager.parse(f"builtin.module({pipeline})", module.context)
+        manager.run(module.operation)
+    except (ValueError, ir.MLIRError) as error:
+        raise Unsupported(" ".join(str(error).split())[:_LONGEST_CAUSE]) from None
+
+
+@functools.cache
+def _register_passes() -> None:
+    stablehlo.register_stablehlo_passes()
+
+
+def _describe(error: Any, source: str) -> str:
+    if not error.error_diagnostics:
+        return f"{source}: not an MLIR module"
+    first = error.error_diagnostics[0]
+    place = re.search(r'"-"(:\d+:\d+)', str(first.location))
+    cause = " ".join(first.message.split())[:_LONGEST_CAUSE]
+    if OLD_JAX and re.search(r"unknown|unregistered", cause):
+        cause += f" (the file may need a newer JAX than {__version__})"
+    return f"{source}{place[1] if place else ''}: {cause}"

@@ -1,0 +1,240 @@
+"""MLIR blocks as values. A dialect's reader adds the ops it knows; the rest become opaque."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from eqsat.errors import IllTyped, Unsupported
+from eqsat.formats.mlir.context import ir
+from eqsat.ir import (
+    Block,
+    Constant,
+    Location,
+    Mesh,
+    Nested,
+    Opaque,
+    Param,
+    Size,
+    Type,
+    Value,
+    dtype,
+    foreign,
+    parameters,
+    parts,
+    symbol,
+)
+from eqsat.ir.normalize import Normalizer
+
+DEFAULT_HINT = 8
+MAX_NESTING = 64
+MAX_OPS = 5_000_000  # counted with calls inlined
+
+
+class Scope:
+    """The values of one region. What it lacks is captured from the scope around it."""
+
+    def __init__(self, outer: "Scope | None" = None, captured: list[Value] | None = None) -> None:
+        self.outer = outer
+        self.captured = [] if captured is None else captured  # shared by the regions of an op
+        self.values: dict[Any, Value] = {}
+        self.effects: list[Value] = []
+        self.arity = 0
+
+    def __getitem__(self, name: Any) -> Value:
+        value = self.values.get(name)
+        if value is None:
+            if self.outer is None:
+                raise Unsupported("a value is used outside the region that defines it")
+            value = self.outer[name]
+            if value.args or isinstance(value.op, Param | Nested):  # constants are copied in
+                if value not in self.captured:
+                    self.captured.append(value)
+                value = Param(self.arity + self.captured.index(value), value.type)()
+            self.values[name] = value
+        return value
+
+
+class Reader:
+    """Reads the functions of one module. Calls are inlined."""
+
+    def __init__(
+        self, module: Any, mesh: Mesh, dims: Mapping[str, int], *, located: bool = False
+    ) -> None:
+        self.symbols = ir.SymbolTable(module.operation)
+        self.mesh, self.dims, self.located = mesh, dims, located
+        self.normalize = Normalizer(mesh)
+        self.locations: dict[Value, Location] = {}
+        self._types: dict[Any, Type] = {}
+        self._places: dict[Any, Location | None] = {}
+        self._serials, self._symbols, self._ops = (itertools.count(n) for n in (1, 0, 0))
+        self._depth = 0
+
+    def known(self, name: str, op: Any, xs: list[Value], scope: Scope) -> Sequence[Value] | None:
+        """The results of an op that the dialect's reader models."""
+        raise NotImplementedError
+
+    def is_pure(self, name: str, op: Any) -> bool:
+        """Whether an opaque op is known to have no effect."""
+        return False
+
+    def is_local(self, name: str) -> bool:
+        """Whether a pure opaque op is known to depend on its operands alone."""
+        return False
+
+    def body(self, block: Any, args: Sequence[Value], params: Sequence[Value]) -> Block:
+        """A function's outermost block, given its arguments in terms of ``params``."""
+        scope = Scope()
+        results = self.run(block, args, scope)
+        return Block(tuple(params), tuple(results), tuple(scope.effects))
+
+    def run(self, block: Any, args: Sequence[Value], scope: Scope) -> list[Value]:
+        """Read a block's ops into ``scope``; return the operands of its terminator."""
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            raise Unsupported(f"regions and calls nest more than {MAX_NESTING} deep")
+        scope.values.update(zip(block.arguments, args, strict=True))
+        *ops, last = [view.operation for view in block.operations]
+        for op in ops:
+            if next(self._ops) > MAX_OPS:
+                raise Unsupported(f"it has more than {MAX_OPS:,} ops once its calls are inlined")
+            results = self.op(op, [scope[x] for x in op.operands], scope)
+            scope.values.update(zip(op.results, results, strict=True))
+            if self.located and (place := self._place(op.location)):
+                for result in results:
+                    self.locations.setdefault(result, place)
+        self._depth -= 1
+        return [scope[x] for x in last.operands]
+
+    def op(self, op: Any, xs: list[Value], scope: Scope) -> Sequence[Value]:
+        name = op.name
+        if name == "func.call" and len(op.attributes) == 1:
+            callee = self.symbols[op.attributes["callee"].value]
+            if len(callee.regions[0].blocks) == 1:
+                inner = Scope()
+                inner.effects = scope.effects
+                return self.run(callee.regions[0].blocks[0], xs, inner)
+        with suppress(IllTyped):
+            results = self.known(name, op, xs, scope)
+            if results is not None and all(map(self._fits, results, op.results)):
+                return results
+        return self.opaque(op, xs, scope)
+
+    def opaque(self, op: Any, xs: list[Value], scope: Scope) -> Sequence[Value]:
+        regions, captured = self.regions(op, scope)
+        pure = self.is_pure(op.name, op)
+        node = Opaque(
+            regions,
+            op.name,
+            self.attributes(op),
+            tuple(self.type(result.type) for result in op.results),
+            tuple(region.blocks[0].operations[-1].operation.name for region in op.regions),
+            len(captured),
+            pure and self.is_local(op.name),
+            0 if pure else next(self._serials),
+        )
+        return self.nested(node, [*xs, *captured], scope)
+
+    def nested(self, node: Nested, xs: Sequence[Value], scope: Scope) -> list[Value]:
+        value = node(*xs)
+        if node.effectful:
+            scope.effects.append(value)
+        return parts(value)
+
+    def regions(
+        self, op: Any, outer: Scope, types: Sequence[Type] | None = None
+    ) -> tuple[tuple[Block, ...], list[Value]]:
+        """An op's regions, closed over what they capture, and those captured values."""
+        captured: list[Value] = []
+        read = []
+        for region in op.regions:
+            if len(region.blocks) != 1:
+                raise Unsupported(f"{op.name} has a region that is not one block")
+            block, scope = region.blocks[0], Scope(outer, captured)
+            own = list(types or [self.type(x.type) for x in block.arguments])
+            scope.arity = len(own)
+            read.append((own, self.run(block, parameters(own), scope), scope.effects))
+        extra = [x.type for x in captured]
+        blocks = (Block(parameters(own + extra), tuple(r), tuple(e)) for own, r, e in read)
+        return tuple(blocks), captured
+
+    def attributes(self, op: Any) -> str:
+        named = {name: op.attributes[name] for name in op.attributes}
+        return str(ir.DictAttr.get(named, op.context)) if named else ""
+
+    def type(self, written: Any) -> Type:
+        """Each ``?`` becomes a new symbol."""
+        if known := self._types.get(written):
+            return known
+        if not isinstance(written, ir.RankedTensorType) or written.encoding is not None:
+            return foreign(str(written))
+        shape = tuple(n if n >= 0 else self.new_symbol() for n in written.shape)
+        type = Type(shape, dtype(str(written.element_type)))
+        if type.is_static:
+            self._types[written] = type
+        return type
+
+    def new_symbol(self) -> Size:
+        name = f"n{next(self._symbols)}"
+        return symbol(name, self.dims.get(name, DEFAULT_HINT))
+
+    def constant(self, attribute: Any, type: Type) -> Value | None:
+        if not isinstance(attribute, ir.DenseElementsAttr) or not type.is_tensor:
+            return None
+        if type.dtype.kind in ("complex", "other") or not type.elements:
+            return None
+        if attribute.is_splat:
+            return Constant.full(type, np.array(attribute.get_splat_value().value))
+        if type.dtype.numpy.isbuiltin == 1:
+            return Constant.of(type, np.array(attribute))
+        # jaxlib has no buffer for bf16 and fp8, but prints all but the smallest tensors in hex.
+        if (text := str(attribute)).startswith('dense<"0x'):
+            return Constant(type, bytes.fromhex(text[len('dense<"0x') : text.rindex('"')]))()
+        return Constant.of(type, np.array([attribute[i] for i in range(len(attribute))]))
+
+    def _fits(self, value: Value, result: Any) -> bool:
+        written = result.type
+        if (known := self._types.get(written)) is not None:
+            return known is value.type
+        if not isinstance(written, ir.RankedTensorType) or written.has_static_shape:
+            return self.type(written) is value.type
+        sizes = [n if isinstance(n, int) else None for n in value.shape]
+        same = sizes == [n if n >= 0 else None for n in written.shape]
+        return same and str(written.element_type) == value.dtype.name
+
+    def _place(self, location: Any) -> Location | None:
+        if location not in self._places:
+            self._places[location] = _innermost_frame(location)
+        return self._places[location]
+
+
+def _innermost_frame(location: Any) -> Location | None:
+    """The innermost line of a traceback that is not in an installed library."""
+    pending, found = [location], []
+    while pending:
+        at = pending.pop()
+        if isinstance(at, ir.NameLoc):
+            pending.append(at.child_loc)
+        elif isinstance(at, ir.CallSiteLoc):
+            pending += [at.caller, at.callee]
+        elif isinstance(at, ir.FusedLoc):
+            pending += reversed(at.locations)
+        elif isinstance(at, ir.FileLineColLoc) and at.filename != "-":
+            found.append(Location(at.filename, at.start_line, at.start_col))
+    return min(found, key=lambda place: "site-packages" in place.file, default=None)
+
+
+def find(root: Any, wanted: Callable[[Any], bool]) -> list[Any]:
+    """The outermost ops below ``root`` that are wanted."""
+    found = []
+
+    def visit(op: Any) -> Any:
+        if wanted(op):
+            found.append(op)
+            return ir.WalkResult.SKIP
+        return ir.WalkResult.ADVANCE
+
+    root.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found

@@ -1,0 +1,1 @@
+"""StableHLO modules, as JAX prints them."""

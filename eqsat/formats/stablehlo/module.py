@@ -1,0 +1,229 @@
+"""Finds the per-device functions in a StableHLO module, and the frame around them."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from eqsat.errors import Unsupported
+from eqsat.formats.mlir.context import ir, parse
+from eqsat.formats.mlir.frame import MlirFrame, hole, punch
+from eqsat.formats.mlir.reader import find
+from eqsat.formats.mlir.writer import quoted, spell_type
+from eqsat.formats.stablehlo import shardy
+from eqsat.formats.stablehlo.partition import partition
+from eqsat.formats.stablehlo.reader import StablehloReader, replica_groups
+from eqsat.formats.stablehlo.writer import StablehloWriter
+from eqsat.ir import (
+    Axes,
+    Function,
+    Mesh,
+    Param,
+    Program,
+    Value,
+    parameters,
+    sharded_parameters,
+)
+
+FORMAT = "stablehlo"
+_DONATION = ("jax.buffer_donor", "tf.aliasing_output")
+# What a trip through XLA's partitioner would not bring back intact.
+_FRAGILE = re.compile(
+    r"has_side_effect = true|!stablehlo\.token|annotate_device_placement|_callback"
+)
+
+
+def read(text: str, source: str, dims: Mapping[str, int]) -> Program:
+    """A module that eqsat cannot model has no functions, and a note that says why."""
+    module = parse(text, source)
+    try:
+        return _Module(module, text, dims).read()
+    except Unsupported as why:
+        frame = MlirFrame(FORMAT, text, (), text, StablehloWriter)
+        return Program((), frame, whole=False, notes=(f"left as it is: {why}",))
+
+
+def frame_for(functions: Sequence[Function]) -> MlirFrame:
+    """A new module for functions that came from elsewhere."""
+    ranks = max((function.mesh.size for function in functions), default=1)
+    header = (
+        f"module attributes {{mhlo.num_partitions = {ranks} : i32, mhlo.num_replicas = 1 : i32}}"
+    )
+    if len(functions) == 1 and (main := functions[0]).in_shardings is not None:
+        ins, outs = (
+            [f"sdy.sharding = #sdy.sharding{shardy.spell_sharding(s, main.mesh)}" for s in side]
+            for side in (main.in_shardings, main.out_shardings or ())
+        )
+        ins = [a + ", jax.buffer_donor = true" * (i in main.donated) for i, a in enumerate(ins)]
+        signature = shardy.Signature(header, *([f"{{{a}}}" for a in side] for side in (ins, outs)))
+        return MlirFrame(FORMAT, None, (), shardy.enclose(main, signature, ()), StablehloWriter)
+    texts = []
+    for index, function in enumerate(functions):
+        params = {f"%a{i}": spell_type(x.type) for i, x in enumerate(function.body.params)}
+        arguments = ", ".join(f"{name}: {type}" for name, type in params.items())
+        results = ", ".join(spell_type(x.type) for x in function.body.results)
+        body = hole(index, list(params), "func.return")
+        texts.append(f"func.func @{quoted(function.name)}({arguments}) -> ({results}) {{\n{body}}}")
+    return MlirFrame(FORMAT, None, (), f"{header} {{ {' '.join(texts)} }}", StablehloWriter)
+
+
+class _Module:
+    def __init__(self, module: Any, text: str, dims: Mapping[str, int]) -> None:
+        self.module, self.text, self.dims = module, text, dims
+        self.located = " loc(" in text
+        self.top = [view.operation for view in module.body.operations]
+        self.replicas = False
+
+    def read(self) -> Program:
+        if "SPMDFullToShardShape" in self.text or "{devices=[" in self.text:
+            raise Unsupported("it has GSPMD's shardings, and eqsat reads Shardy's")
+        mesh = shardy.mesh_of(self.module)
+        if not mesh.shape:
+            return self._per_device()
+        if self._count("replicas") > 1 or "main" not in ir.SymbolTable(self.module.operation):
+            raise Unsupported("it has shardings, but several replicas or no main function")
+        main = ir.SymbolTable(self.module.operation)["main"].operation
+        if function := self._only_region(main, mesh):
+            return self._enclosed(main, function, self.top)
+        try:
+            if _FRAGILE.search(self.text):
+                raise Unsupported("it has effects or host memory")
+            function, called, others = partition(self.text, mesh, self.dims, self.located)
+        except Unsupported as why:
+            return self._regions(mesh, why)
+        meshes = [op for op in self.top if op.name == "sdy.mesh"]
+        program = self._enclosed(main, function, meshes + called)
+        others = {name: replace(f, donated=program.main.donated) for name, f in others.items()}
+        return replace(program, partitions=others)
+
+    def _reader(self, mesh: Mesh) -> StablehloReader:
+        return StablehloReader(
+            self.module, mesh, self.dims, located=self.located, replicas=self.replicas
+        )
+
+    def _frame(self, functions: Sequence[Function], template: str) -> MlirFrame:
+        writer = functools.partial(StablehloWriter, replicas=self.replicas)
+        return MlirFrame(FORMAT, self.text, tuple(functions), template, writer)
+
+    def _count(self, what: str) -> int:
+        attributes, key = self.module.operation.attributes, f"mhlo.num_{what}"
+        return int(attributes[key].value) if key in attributes else 1
+
+    def _only_region(self, main: Any, mesh: Mesh) -> Function | None:
+        """The function of a ``main`` that only hands its arguments to one manual computation."""
+        block = main.regions[0].blocks[0]
+        *ops, last = [view.operation for view in block.operations]
+        if not ops or not shardy.is_fully_manual(region := ops.pop(), mesh):
+            return None
+        if any(op.name != "stablehlo.constant" for op in ops):
+            return None
+        reader, inner = self._reader(mesh), region.regions[0].blocks[0]
+        ins, outs = (shardy.shardings(region, side, mesh) for side in ("in", "out"))
+        position = {argument: i for i, argument in enumerate(block.arguments)}
+        layouts = shardy.declared(main, "arg", mesh)
+        params: dict[int, Value] = {}
+        args = []
+        for operand, layout, local in zip(region.operands, ins, inner.arguments, strict=True):
+            type = reader.type(local.type)
+            if (i := position.get(operand)) is None:
+                value = (
+                    reader.constant(operand.owner.attributes["value"], type)
+                    if not any(layout)
+                    else None
+                )
+            else:
+                layouts[i] = layout if layouts[i] is None else layouts[i]
+                value = Param(i, type, sum(layout, Axes()).mask)() if layouts[i] == layout else None
+            if value is None:
+                return None
+            args.append(value if i is None else params.setdefault(i, value))
+        results = {result: i for i, result in enumerate(region.results)}
+        order = [results[x] for x in last.operands if x in results]
+        claimed = zip(order, shardy.declared(main, "res", mesh), strict=False)
+        if len(params) < len(position) or len(order) < len(last.operands):
+            return None
+        if any(layout not in (None, outs[i]) for i, layout in claimed):
+            return None
+        body = reader.body(inner, args, [params[i] for i in range(len(params))])
+        return Function(
+            "main",
+            mesh,
+            replace(body, results=tuple(body.results[i] for i in order)),
+            tuple(layout or () for layout in layouts),
+            tuple(outs[i] for i in order),
+            locations=reader.locations,
+        )
+
+    def _enclosed(self, main: Any, function: Function, symbols: Sequence[Any]) -> Program:
+        function = replace(function, donated=_donated(main))
+        named = {op.attributes["sym_name"].value: op for op in symbols}
+        kept = [
+            op.get_asm(use_local_scope=True, assume_verified=True)
+            for name, op in named.items()
+            if name not in ("main", shardy.MESH)
+        ]
+        signature = shardy.Signature.of(self.module, main)
+        return Program(
+            (function,), self._frame([function], shardy.enclose(function, signature, kept))
+        )
+
+    def _regions(self, mesh: Mesh, why: Unsupported) -> Program:
+        """Each manual computation by itself, for a module that cannot be partitioned."""
+        regions = find(self.module, lambda op: op.name == "sdy.manual_computation")
+        regions = [op for op in regions if shardy.is_fully_manual(op, mesh)]
+        reader, functions = self._reader(mesh), []
+        blocks = [op.regions[0].blocks[0] for op in regions]
+        for index, (op, block) in enumerate(zip(regions, blocks, strict=True)):
+            ins, outs = (shardy.shardings(op, side, mesh) for side in ("in", "out"))
+            params = sharded_parameters([reader.type(x.type) for x in block.arguments], ins)
+            body = reader.body(block, params, params)
+            functions.append(
+                Function(f"region{index}", mesh, body, ins, outs, locations=reader.locations)
+            )
+        note = f"only its shard_map regions are optimized; it is not partitioned because {why}"
+        frame = self._frame(functions, punch(self.module, blocks))
+        return Program(tuple(functions), frame, whole=False, notes=(note,))
+
+    def _per_device(self) -> Program:
+        """A module without shardings: nothing is known to be replicated."""
+        replicas, partitions = self._count("replicas"), self._count("partitions")
+        if replicas > 1 and partitions > 1:
+            raise Unsupported("it has both replicas and partitions")
+        self.replicas = replicas > 1 or (partitions == 1 and not self._has_channels())
+        ranks = replicas * partitions if replicas * partitions > 1 else self._ranks_named()
+        mesh = Mesh.of(ranks=ranks)
+        ops = [op for op in self.top if op.name == "func.func" and _is_entry(op)]
+        reader, functions = self._reader(mesh), []
+        blocks = [op.regions[0].blocks[0] for op in ops]
+        for op, block in zip(ops, blocks, strict=True):
+            params = parameters([reader.type(x.type) for x in block.arguments])
+            name, body = op.attributes["sym_name"].value, reader.body(block, params, params)
+            functions.append(Function(name, mesh, body, None, None, _donated(op), reader.locations))
+        return Program(tuple(functions), self._frame(functions, punch(self.module, blocks)))
+
+    def _has_channels(self) -> bool:
+        return bool(re.search(r"handle = [1-9]", self.text))
+
+    def _ranks_named(self) -> int:
+        """One more than the highest rank in any group."""
+        symbols, highest = ir.SymbolTable(self.module.operation), 0
+        for key in ("replica_groups", "source_target_pairs"):
+            for op in find(self.module, lambda op, key=key: key in op.attributes):  # type: ignore[misc]
+                highest = max(
+                    highest, np.max(replica_groups(op.attributes[key], symbols), initial=0)
+                )
+        return int(highest) + 1
+
+
+def _is_entry(function: Any) -> bool:
+    attributes = function.attributes
+    private = "sym_visibility" in attributes and attributes["sym_visibility"].value == "private"
+    return not private and len(function.regions[0].blocks) == 1
+
+
+def _donated(function: Any) -> frozenset[int]:
+    arguments = enumerate(shardy.attributes_of(function, "arg"))
+    return frozenset(i for i, attributes in arguments if any(k in attributes for k in _DONATION))

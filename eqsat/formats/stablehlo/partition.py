@@ -1,0 +1,82 @@
+"""Per-device functions for a module that leaves partitioning to the compiler."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from eqsat.errors import Unsupported
+from eqsat.formats import worker
+from eqsat.formats.mlir.context import OLD_JAX, ir, parse, run_passes
+from eqsat.formats.mlir.writer import spell_type
+from eqsat.formats.stablehlo import shardy
+from eqsat.formats.stablehlo.reader import StablehloReader
+from eqsat.ir import (
+    Axes,
+    Block,
+    Function,
+    Mesh,
+    Nested,
+    Opaque,
+    Sharding,
+    global_type,
+    sharded_parameters,
+)
+
+_PROPAGATE = "func.func(chlo-legalize-to-stablehlo),sdy-propagation-pipeline"
+_CONVERT = (
+    "sdy-export-pipeline{{enable-insert-explicit-collectives=true"
+    " partitioner-stage=convert-global-to-local partition-count={}}},sdy-drop-sharding-and-mesh"
+)
+
+
+def partition(
+    text: str, mesh: Mesh, dims: Mapping[str, int], located: bool
+) -> tuple[Function, list[Any], dict[str, Function]]:
+    """XLA's partition, the functions that it refers to, and other partitioners' by name."""
+    worker.start()
+    module = parse(text, "the module")
+    run_passes(module, _PROPAGATE)
+    main = ir.SymbolTable(module.operation)["main"]
+    kind = main.attributes["function_type"].value
+    ins = _complete(shardy.declared(main, "arg", mesh), kind.inputs)
+    outs = _complete(shardy.declared(main, "res", mesh), kind.results)
+    signature = [str(type) for type in (*kind.inputs, *kind.results)]
+
+    def read(local: Any) -> Function:
+        reader = StablehloReader(local, mesh, dims, located=located, replicas=False)
+        block = reader.symbols["main"].regions[0].blocks[0]
+        with suppress(ValueError):
+            params = sharded_parameters([reader.type(x.type) for x in block.arguments], ins)
+            body = reader.body(block, params, params)
+            pairs = zip(body.params + body.results, ins + outs, strict=True)
+            if signature == [spell_type(global_type(x.type, layout)) for x, layout in pairs]:
+                return Function("main", mesh, body, ins, outs, locations=reader.locations)
+        raise Unsupported("the partitioner chose other shardings than Shardy propagates")
+
+    others = {}
+    with suppress(Unsupported):  # it lacks some ops
+        if OLD_JAX:
+            raise Unsupported("this JAX has no pipeline that converts to per-device form")
+        run_passes(module, _CONVERT.format(mesh.size))
+        function = read(module)
+        if all(op.local and "@" not in op.attributes for op in _opaque(function.body)):
+            others["Shardy"] = function
+    local = parse(worker.call("partition", text, mesh.size), "XLA's partitioned module")
+    function = read(local)
+    if any("mesh = @" in op.attributes for op in _opaque(function.body)):
+        raise Unsupported("its partition has groups of devices that are not axes of the mesh")
+    refers = any("@" in op.attributes for op in _opaque(function.body))
+    called = [op.operation for op in local.body if refers and op.operation.name == "func.func"]
+    return function, called, others
+
+
+def _complete(declared: Sequence[Sharding | None], types: Sequence[Any]) -> tuple[Sharding, ...]:
+    if not all(isinstance(t, ir.RankedTensorType) and t.has_static_shape for t in types):
+        raise Unsupported("its signature has dynamic shapes or tokens")
+    return tuple(s or (Axes(),) * t.rank for s, t in zip(declared, types, strict=True))
+
+
+def _opaque(block: Block) -> list[Opaque]:
+    nested = [value.op for value in block.values if isinstance(value.op, Nested)]
+    inner = [found for op in nested for region in op.regions for found in _opaque(region)]
+    return [op for op in nested if isinstance(op, Opaque)] + inner

@@ -1,0 +1,355 @@
+"""StableHLO's ops as values."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from eqsat import ir as I
+from eqsat.formats.mlir.context import ir, stablehlo
+from eqsat.formats.mlir.reader import Reader, Scope
+from eqsat.formats.stablehlo.spelling import GATHER, PLAIN, SCATTER
+from eqsat.ir import Axes, Block, Mesh, Reducer, Type, Value
+
+
+def _names(dialect: str, names: str) -> set[str]:
+    return {f"{dialect}.{name}" for name in names.split()}
+
+
+_ELEMENTWISE = {
+    *PLAIN,
+    *_names("stablehlo", "atan2 cbrt compare convert count_leading_zeros popcnt reduce_precision"),
+    *_names("stablehlo", "round_nearest_afz tan"),
+    *_names("chlo", "acos acosh asin asinh atan atanh cosh digamma erf erf_inv erfc is_inf"),
+    *_names("chlo", "lgamma next_after sinh tan"),
+    "mhlo.erf",
+}
+_NOT_LOCAL = _names(
+    "stablehlo",
+    "all_gather all_reduce all_to_all collective_broadcast collective_permute collective_reduce"
+    " composite cross-replica-sum custom_call partition_id reduce_scatter replica_id",
+)
+_EFFECTS = _names(
+    "stablehlo", "after_all async_done async_start create_token infeed outfeed recv rng send"
+)
+_IDENTITIES = ("mhlo.copy", "sdy.sharding_constraint", "sdy.reshard")
+
+Results: TypeAlias = Value | Sequence[Value] | None
+
+
+class StablehloReader(Reader):
+    """A method ``_name`` reads ``stablehlo.name``, or returns None to leave it opaque.
+
+    The mesh numbers the module's partitions or, if ``replicas`` is set, its replicas.
+    """
+
+    def __init__(
+        self, module: Any, mesh: Mesh, dims: Mapping[str, int], *, located: bool, replicas: bool
+    ) -> None:
+        super().__init__(module, mesh, dims, located=located)
+        self.replicas = replicas
+        self._groups: dict[tuple[Any, bool], Axes | None] = {}
+
+    def known(self, name: str, op: Any, xs: list[Value], scope: Scope) -> Sequence[Value] | None:
+        attributes = op.attributes
+        if name in _IDENTITIES:
+            return xs
+        if len(attributes) and _annotated(attributes):
+            return None
+        results: Results = None
+        if name in _ELEMENTWISE:
+            results = self._elementwise(name, op, xs)
+        elif name == "chlo.square":
+            results = xs[0] * xs[0]
+        elif name.startswith("stablehlo.") and (read := _READERS.get(name[len("stablehlo.") :])):
+            results = read(self, op, attributes, xs, scope)
+        return [self.normalize(results)] if isinstance(results, Value) else results
+
+    def is_pure(self, name: str, op: Any) -> bool:
+        if name == "stablehlo.custom_call":
+            return str(_get(op.attributes, "has_side_effect")) != "true"
+        if name == "stablehlo.composite":
+            return _all_pure(self, self.symbols[op.attributes["decomposition"].value])
+        return name.startswith(("stablehlo.", "chlo.")) and name not in _EFFECTS
+
+    def is_local(self, name: str) -> bool:
+        return name not in _NOT_LOCAL
+
+    def result(self, op: Any) -> Type:
+        return self.type(op.results[0].type)
+
+    def _elementwise(self, name: str, op: Any, xs: list[Value]) -> Value:
+        attributes = op.attributes
+        if name in ("stablehlo.select", "stablehlo.clamp"):  # these take scalars for tensors
+            shape = xs[1].shape
+            xs = [x if x.shape == shape else self.normalize(I.broadcast(x, shape)) for x in xs]
+        if all(x.dtype.kind not in ("complex", "other") for x in xs):
+            if name == "stablehlo.convert":
+                return I.convert(xs[0], self.result(op).dtype)
+            if name == "stablehlo.compare":
+                if "TOTALORDER" not in str(_get(attributes, "compare_type")):
+                    direction = stablehlo.ComparisonDirectionAttr(
+                        attributes["comparison_direction"]
+                    )
+                    return I.Compare(direction.value.lower())(*xs)
+            elif name in PLAIN and "result_accuracy" not in attributes:
+                plain: Any = PLAIN[name]
+                if xs[-1].dtype.kind in plain.kinds:
+                    return PLAIN[name](*xs)
+        return I.OpaqueElementwise(name, self.attributes(op), self.result(op).dtype)(*xs)
+
+    def _constant(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        return self.constant(a["value"], self.result(op))
+
+    def _iota(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        return I.Iota(self.result(op), a["iota_dimension"].value)()
+
+    def _bitcast_convert(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        return I.Bitcast(self.result(op).dtype)(*xs)
+
+    def _reshape(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        return I.reshape(xs[0], self.result(op).shape)
+
+    def _broadcast_in_dim(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        return I.broadcast(xs[0], self.result(op).shape, tuple(a["broadcast_dimensions"]))
+
+    def _transpose(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        return I.transpose(xs[0], tuple(a["permutation"]))
+
+    def _reverse(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        return I.Reverse(tuple(a["dimensions"]))(*xs)
+
+    def _slice(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        return I.Slice(*_tuples(a, "start_indices", "limit_indices", "strides"))(*xs)
+
+    def _concatenate(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        return I.concatenate(xs, a["dimension"].value)
+
+    def _pad(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        return I.Pad(*_tuples(a, "edge_padding_low", "edge_padding_high", "interior_padding"))(*xs)
+
+    def _dynamic_slice(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        return I.DynamicSlice(tuple(a["slice_sizes"]))(*xs)
+
+    def _dynamic_update_slice(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        return I.DynamicUpdateSlice()(*xs)
+
+    def _gather(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        dims = _indexing(a["dimension_numbers"], GATHER)
+        return I.Take(*dims, tuple(a["slice_sizes"]))(*xs)  # type: ignore[call-arg]
+
+    def _scatter(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        # Unique indices make a scatter faster, and a rewrite could make them repeat.
+        plain = len(xs) == 3 and str(_get(a, "unique_indices")) != "true"
+        if not plain or _reducer(op, xs[0]) is not I.SUM or I.splat(xs[0]) != 0:
+            return None
+        dims = _indexing(a["scatter_dimension_numbers"], SCATTER)
+        return I.ScatterAdd(*dims, xs[0].shape)(*xs[1:])  # type: ignore[call-arg]
+
+    def _dot_general(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        if "algorithm" in a or not _numeric(xs):
+            return None
+        n = stablehlo.DotDimensionNumbers(a["dot_dimension_numbers"])
+        contracting = tuple(n.lhs_contracting_dimensions), tuple(n.rhs_contracting_dimensions)
+        batch = tuple(n.lhs_batching_dimensions), tuple(n.rhs_batching_dimensions)
+        return I.Dot(*contracting, *batch, self.result(op).dtype, _precision(a))(*xs)
+
+    def _dot(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        dot = I.Dot((xs[0].type.rank - 1,), (0,), (), (), self.result(op).dtype, _precision(a))
+        return dot(*xs) if _numeric(xs) else None
+
+    def _convolution(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        reverses = "true" in str(_get(a, "window_reversal"))
+        if reverses or a["batch_group_count"].value != 1 or not _numeric(xs):
+            return None
+        n = stablehlo.ConvDimensionNumbers(a["dimension_numbers"])
+        ones = (1,) * len(n.input_spatial_dimensions)
+        padding = np.array(a["padding"]).tolist() if "padding" in a else [(0, 0)] * len(ones)
+        kernel = n.kernel_output_feature_dimension, n.kernel_input_feature_dimension
+        return I.Convolution(
+            (n.input_batch_dimension, n.input_feature_dimension, *n.input_spatial_dimensions),
+            (*kernel, *n.kernel_spatial_dimensions),
+            (n.output_batch_dimension, n.output_feature_dimension, *n.output_spatial_dimensions),
+            tuple(_get(a, "window_strides") or ones),
+            tuple((low, high) for low, high in padding),
+            tuple(_get(a, "lhs_dilation") or ones),
+            tuple(_get(a, "rhs_dilation") or ones),
+            a["feature_group_count"].value,
+            self.result(op).dtype,
+            _precision(a),
+        )(*xs)
+
+    def _reduce(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        dims = tuple(sorted(a["dimensions"]))
+        reducer, dtype = _reducer(op, xs[0]), xs[0].dtype
+        if reducer and reducer.accepts(dtype) and I.splat(xs[1]) == reducer.identity(dtype):
+            return I.reduce(xs[0], dims, reducer)
+        (body,), captured = self.regions(op, scope)
+        scalar = (isinstance(v.op, I.Elementwise | I.Param | I.Constant) for v in body.values)
+        unknown = (isinstance(v.op, I.OpaqueElementwise) or v.shape for v in body.values)
+        if captured or not all(scalar) or any(unknown):
+            return None
+        return [I.Fold(dims, body, i)(*xs) for i in range(len(op.results))]
+
+    def _optimization_barrier(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        return I.parts(I.Barrier()(*xs))
+
+    def _while(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        (condition, body), captured = self.regions(op, scope, [x.type for x in xs])
+        body = Block(body.params, body.results + body.params[len(xs) :], body.effects)
+        return self.nested(I.While((condition, body)), xs + captured, scope)[: len(xs)]
+
+    def _case(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        branches, captured = self.regions(op, scope)
+        return self.nested(I.Case(branches), xs + captured, scope)
+
+    def _if(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        branches, captured = self.regions(op, scope)
+        return self.nested(I.Case(branches[::-1]), [I.convert(xs[0], I.I32), *captured], scope)
+
+    def _partition_id(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        ids = np.arange(self.mesh.size) * (self.replicas == (op.name == "stablehlo.replica_id"))
+        return self.normalize.table(ids, self.result(op).dtype)
+
+    _replica_id = _partition_id
+
+    def _all_reduce(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        axes, reducer = self.axes(op, ordered=False), _reducer(op, xs[0])
+        if axes is None or reducer is None:
+            return None
+        return _collective(I.AllReduce(axes, reducer), xs)
+
+    def _reduce_scatter(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        axes, reducer = self.axes(op), _reducer(op, xs[0])
+        if axes is None or reducer is None:
+            return None
+        return I.reduce_scatter(xs[0], axes, a["scatter_dimension"].value, reducer)
+
+    def _all_gather(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        if (axes := self.axes(op)) is None:
+            return None
+        return _collective(I.AllGather(axes, a["all_gather_dim"].value), xs)
+
+    def _all_to_all(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        if (axes := self.axes(op)) is None:
+            return None
+        dims = a["split_dimension"].value, a["concat_dimension"].value
+        return _collective(I.AllToAll(axes, *dims), xs)
+
+    def _collective_permute(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        pairs = np.array(a["source_target_pairs"]).reshape(-1, 2)
+        if _has_channel(a) == self.replicas or pairs.max(initial=0) >= self.mesh.size:
+            return None
+        return self.normalize.permute(xs[0], pairs)
+
+    def axes(self, op: Any, ordered: bool = True) -> Axes | None:
+        """The axes that form a collective's groups, by the specification's four modes."""
+        a = op.attributes
+        if "use_global_device_ids" in a:
+            lists_ranks = True
+        elif op.name == "stablehlo.all_to_all":
+            lists_ranks = _has_channel(a) != self.replicas
+        elif _has_channel(a) and not self.replicas:
+            return self.mesh.all  # the one replica, and each of its partitions
+        else:
+            lists_ranks = self.replicas
+        if not lists_ranks:
+            return Axes()
+        key = a["replica_groups"], ordered
+        if key not in self._groups:
+            groups = replica_groups(key[0], self.symbols)
+            self._groups[key] = (
+                self.mesh.grouping(groups, ordered) if groups.size else self.mesh.all
+            )
+        return self._groups[key]
+
+
+_READERS: dict[str, Callable[[StablehloReader, Any, Any, list[Value], Scope], Results]] = {
+    name[1:]: method for name, method in vars(StablehloReader).items() if name.startswith("_")
+}
+
+
+def replica_groups(attribute: Any, symbols: Any) -> I.Array:
+    """A row of device ids for each group."""
+    if isinstance(attribute, ir.DenseElementsAttr):
+        return np.array(attribute)
+    # jaxlib has no accessors for groups that are given as axes of a mesh.
+    described, _, named = str(attribute).rpartition("axes = [")
+    if symbol := re.search(r"mesh = @([\w.$-]+)", described):
+        described = str(symbols[symbol[1]].attributes["mesh"])
+    found = re.findall(r'"([^"]*)"(?:=|, size = )(\d+)', described)
+    mesh, axes = Mesh(tuple((name, int(size)) for name, size in found)), Axes()
+    for name, before, size in re.findall(r'name = "([^"]*)"(?:[^(>]*\((\d+)\)(\d+))?', named):
+        part = mesh.sub_axis(name, int(before), int(size)) if size else mesh[name]
+        if part is None:
+            return np.full((1, 1), -1)
+        axes += part
+    ids = np.arange(mesh.size)
+    if order := re.search(r"device_ids ?= ?(?:dense<)?(\[.*?\]|\"0x\w*\")", described):
+        text = f"dense<{order[1]}> : tensor<{mesh.size}xi64>"
+        ids = np.array(ir.Attribute.parse(text, attribute.context))
+    return np.asarray(ids[axes.groups(mesh.size)])
+
+
+def _get(attributes: Any, name: str) -> Any:
+    return attributes[name] if name in attributes else None  # noqa: SIM401 - it has no get
+
+
+def _annotated(attributes: Any) -> bool:
+    """Whether the user told the compiler something about an op that a rewrite would lose."""
+    notes = _get(attributes, "mhlo.frontend_attributes")
+    return notes is not None and any(note.name != "is_spmd_generated" for note in notes)
+
+
+def _has_channel(attributes: Any) -> bool:
+    handle = _get(attributes, "channel_handle")
+    return handle is not None and stablehlo.ChannelHandle(handle).handle > 0
+
+
+def _numeric(xs: Sequence[Value]) -> bool:
+    return all(x.dtype.is_float or x.dtype.is_integer for x in xs)
+
+
+def _tuples(attributes: Any, *names: str) -> list[Any]:
+    return [tuple(attributes[name]) for name in names]
+
+
+def _precision(attributes: Any) -> tuple[str, ...]:
+    each = tuple(
+        stablehlo.PrecisionAttr(p).value for p in _get(attributes, "precision_config") or ()
+    )
+    return each if set(each) - {"DEFAULT"} else ()
+
+
+def _indexing(attribute: Any, names: Sequence[str]) -> list[Any]:
+    text = str(attribute)
+    lists = dict(re.findall(r"(\w+) = \[(.*?)\]", text))
+    vector = re.search(r"index_vector_dim = (\d+)", text)
+    dims = [tuple(map(int, re.findall(r"\d+", lists.get(name, "")))) for name in names]
+    return [*dims, int(vector[1]) if vector else 0]
+
+
+def _reducer(op: Any, x: Value) -> Reducer | None:
+    """The reducer that is all of an op's region, in the type of ``x``."""
+    block = op.regions[0].blocks[0]
+    ops = [view.operation for view in block.operations]
+    if len(ops) != 2 or len(block.arguments) != 2 or list(ops[1].operands) != list(ops[0].results):
+        return None
+    plain = PLAIN.get(ops[0].name)
+    if not isinstance(plain, I.Combining) or set(ops[0].operands) != set(block.arguments):
+        return None
+    return plain.reducer if str(block.arguments[0].type.element_type) == x.dtype.name else None
+
+
+def _collective(each: I.Collective, xs: list[Value]) -> Results:
+    return each(*xs) if len(xs) == 1 else I.parts(I.Batch(each)(*xs))
+
+
+def _all_pure(reader: StablehloReader, function: Any) -> bool:
+    ops = (view.operation for block in function.regions[0].blocks for view in block.operations)
+    nested = {"stablehlo.composite", "stablehlo.while", "stablehlo.case", "stablehlo.if"}
+    return all(
+        op.name == "func.return" or (op.name not in nested and reader.is_pure(op.name, op))
+        for op in ops
+    )

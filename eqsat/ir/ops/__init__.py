@@ -1,0 +1,1 @@
+"""Every op, by topic. ``eqsat.ir`` exports them."""

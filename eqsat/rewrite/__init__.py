@@ -1,0 +1,42 @@
+"""What a rule is. ``rules/README.md`` shows how to write one."""
+
+from eqsat.rewrite.domains import Context, Dim, Family, Tensor, Tensors
+from eqsat.rewrite.equation import Equal, Instance, Replicated, Step, replicated
+from eqsat.rewrite.families import Contracted, Cut, Linear, Local, Parallel, Picked
+from eqsat.rewrite.rule import Direction, Numerics, Rule, Trigger, rule
+from eqsat.rewrite.trace import computed, each, variables
+
+ALWAYS, NEARBY, NEVER = Trigger.ALWAYS, Trigger.NEARBY, Trigger.NEVER
+RESTATED, WRITTEN = Trigger.RESTATED, Trigger.WRITTEN
+
+__all__ = [
+    "ALWAYS",
+    "NEARBY",
+    "NEVER",
+    "RESTATED",
+    "WRITTEN",
+    "Context",
+    "Contracted",
+    "Cut",
+    "Dim",
+    "Direction",
+    "Equal",
+    "Family",
+    "Instance",
+    "Linear",
+    "Local",
+    "Numerics",
+    "Parallel",
+    "Picked",
+    "Replicated",
+    "Rule",
+    "Step",
+    "Tensor",
+    "Tensors",
+    "Trigger",
+    "computed",
+    "each",
+    "replicated",
+    "rule",
+    "variables",
+]

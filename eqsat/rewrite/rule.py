@@ -1,0 +1,190 @@
+"""A rule: one function that states an equation, and from which both directions are derived.
+
+The function is called once on placeholders, which gives each side's pattern. A match of a pattern
+shows some of the parameters, and the rest are enumerated. Calling the function on those gives an
+instance. Every instance is the function's own output, so a poor guess wastes time but cannot be
+wrong.
+"""
+
+import enum
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, get_type_hints, overload
+
+from eqsat.errors import EqsatError, IllTyped
+from eqsat.ir import Head, Op, Param, Value, walk
+from eqsat.rewrite import domains
+from eqsat.rewrite.domains import Context, Tensor, Tensors
+from eqsat.rewrite.equation import Equal, Instance, Replicated
+from eqsat.rewrite.pattern import Pattern, Seen, operand_of, pattern_of
+from eqsat.rewrite.trace import Operands, Unknown
+
+
+class Numerics(enum.StrEnum):
+    EXACT = "exact"
+    REASSOCIATE = "reassociate"
+
+
+class Trigger(enum.Flag):
+    """When a direction is worth running. It never affects soundness."""
+
+    NEVER = 0  # its source could be anything; the search seeds its target where that may pay
+    WRITTEN = enum.auto()  # on terms of the program as it was given
+    RESTATED = enum.auto()  # likewise, and its target then counts as given too
+    NEARBY = enum.auto()  # where the target's innermost ops are already in the e-graph
+    ALWAYS = enum.auto()
+
+
+class Rule:
+    def __init__(
+        self,
+        function: Callable[..., Equal],
+        forward: Trigger | None,
+        backward: Trigger | None,
+        origin: str,
+    ) -> None:
+        self.function, self.origin = function, origin
+        self.name = function.__name__
+        self.family = function.__module__.rpartition(".")[2]
+        self.summary = " ".join((function.__doc__ or "").split())
+        self._triggers = forward, backward
+
+    @functools.cached_property
+    def parameters(self) -> dict[str, Any]:
+        """Each parameter's annotation."""
+        hints = get_type_hints(self.function, include_extras=True)
+        return {name: hints[name] for name in inspect.signature(self.function).parameters}
+
+    @property
+    def numerics(self) -> Numerics:
+        """The strictest policy that allows every instance."""
+        return Numerics.EXACT if self._traced[0].exact is True else Numerics.REASSOCIATE
+
+    @functools.cached_property
+    def directions(self) -> tuple["Direction", "Direction"]:
+        """Left to right, and right to left. Raises ``EqsatError`` for a malformed rule."""
+        (_, lhs, rhs), (forward, backward) = self._traced, self._triggers
+        return Direction.of(self, True, lhs, rhs, forward), Direction.of(
+            self, False, rhs, lhs, backward
+        )
+
+    @functools.cached_property
+    def _traced(self) -> tuple[Equal, object, object]:
+        def admits(path: tuple[str, ...]) -> list[type[Op]]:
+            return domains.ops_of(self.parameters[path[0]], path[-1])
+
+        try:
+            named = {n: _placeholder(i, n, a) for i, (n, a) in enumerate(self.parameters.items())}
+            equal = self.function(*named.values())
+            names = {x: name for name, x in named.items() if isinstance(x, Value)}
+            return equal, pattern_of(equal.lhs, names, admits), pattern_of(equal.rhs, names, admits)
+        except Exception as problem:
+            code = self.function.__code__
+            raise EqsatError(
+                f"{code.co_filename}:{code.co_firstlineno}: rule {self.name} must annotate each"
+                " parameter, return Equal, and leave work on real shapes to @computed helpers"
+                f" ({type(problem).__name__}: {problem})"
+            ) from None
+
+    def __repr__(self) -> str:
+        return f"<rule {self.name}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Direction:
+    rule: Rule
+    forward: bool
+    pattern: Pattern | None  # None if the source is a bare variable or wholly computed
+    trigger: Trigger
+
+    @classmethod
+    def of(
+        cls, rule: Rule, forward: bool, source: object, target: object, trigger: Trigger | None
+    ) -> "Direction":
+        if not isinstance(source, Pattern):
+            return cls(rule, forward, None, Trigger.NEVER)
+        if trigger is None:
+            shrinks = source.size > target.size if isinstance(target, Pattern) else target
+            trigger = Trigger.RESTATED | (Trigger.ALWAYS if shrinks else Trigger.NEARBY)
+        return cls(rule, forward, source, trigger)
+
+    def equations(self, heads: tuple[Head, ...], context: Context) -> Iterator[Equal]:
+        """The well-typed equations that a match suggests, whether or not their guards hold."""
+        seen: Seen = {}
+        if self.pattern is None or not self.pattern.observe(iter(heads), seen):
+            return
+        options = [
+            domains.candidates(i, name, annotation, seen, heads, context)
+            for i, (name, annotation) in enumerate(self.rule.parameters.items())
+        ]
+        for arguments in itertools.product(*options):
+            try:
+                equal = self.rule.function(*arguments)
+            except IllTyped:
+                continue
+            source = equal.lhs if self.forward else equal.rhs
+            if source.head is heads[0] and equal.lhs.type is equal.rhs.type:
+                yield equal
+
+    def instances(self, heads: tuple[Head, ...], context: Context) -> list[Instance]:
+        found = (self.instance(equal) for equal in self.equations(heads, context))
+        return [instance for instance in found if instance]
+
+    def instance(self, equal: Equal) -> Instance | None:
+        """None if a guard fails, or if the source lacks a variable that the rest needs."""
+        if not all(equal.when) or equal.lhs is equal.rhs:
+            return None
+        source, target = (equal.lhs, equal.rhs) if self.forward else (equal.rhs, equal.lhs)
+        uniform: dict[Value, int] = {}
+        for guard in equal.when:
+            if isinstance(guard, Replicated):
+                for variable in guard.variables:
+                    uniform[variable] = uniform.get(variable, 0) | guard.axes.mask
+        if not uniform.keys() | _variables(target) <= _variables(source):
+            return None
+        guards = tuple(uniform.items())
+        name, exact, worth = self.rule.name, bool(equal.exact), bool(equal.worth)
+        return Instance(name, self.forward, source, target, guards, exact, worth)
+
+    def at(self, value: Value, context: Context) -> Iterator[tuple[Instance, dict[Value, Value]]]:
+        """Each instance whose source is this very term. Replication is not checked."""
+        for heads in self.pattern.matches(value, operand_of) if self.pattern else ():
+            for instance in self.instances(heads, context):
+                if (bound := instance.bind(value)) is not None:
+                    yield instance, bound
+
+
+@overload
+def rule(function: Callable[..., Equal], /) -> Rule: ...
+@overload
+def rule(
+    *, forward: Trigger | None = None, backward: Trigger | None = None, origin: str = ""
+) -> Callable[[Callable[..., Equal]], Rule]: ...
+def rule(
+    function: Callable[..., Equal] | None = None,
+    /,
+    *,
+    forward: Trigger | None = None,
+    backward: Trigger | None = None,
+    origin: str = "",
+) -> Any:
+    """Make a rule of a function that returns ``Equal``.
+
+    By default a direction restates the program as written. Beyond that it runs always if it
+    shrinks the term, and otherwise nearby.
+    """
+    make = functools.partial(Rule, forward=forward, backward=backward, origin=origin)
+    return make if function is None else make(function)
+
+
+def _placeholder(index: int, name: str, annotation: Any) -> Any:
+    if annotation is Tensor:
+        return Param(index, Unknown())()  # type: ignore[arg-type]
+    return (Operands(name)(),) if annotation == Tensors else Unknown((name,))
+
+
+def _variables(term: Value) -> set[Value]:
+    return {x for x in walk([term]) if isinstance(x.op, Param)}

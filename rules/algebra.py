@@ -1,0 +1,81 @@
+"""Identities that hold on each rank by itself."""
+
+from eqsat.ir import (
+    Combining,
+    Dot,
+    DType,
+    Shape,
+    Transpose,
+    convert,
+    reshape,
+)
+from eqsat.rewrite import ALWAYS, NEARBY, RESTATED, WRITTEN, Equal, Tensor, computed, rule
+
+
+@rule(forward=NEARBY, backward=NEARBY)
+def commute(f: Combining, x: Tensor, y: Tensor) -> Equal:
+    """The operands of a reducer's op can swap."""
+    return Equal(f(x, y), f(y, x))
+
+
+@rule(forward=NEARBY, backward=NEARBY)
+def associate(f: Combining, x: Tensor, y: Tensor, z: Tensor) -> Equal:
+    """The terms of a reducer's op can be grouped either way."""
+    return Equal(f(f(x, y), z), f(x, f(y, z)), exact=f.reducer.exact(x.dtype))
+
+
+@rule(forward=RESTATED, backward=RESTATED)
+def associate_matmuls(x: Tensor, a: Tensor, b: Tensor) -> Equal:
+    """A chain of matrix products can be grouped either way."""
+    return Equal(
+        (x @ a) @ b,
+        x @ (a @ b),
+        when=[a.type.rank == 2 and x.dtype is a.dtype is b.dtype, not x.dtype.overflows_easily],
+        exact=not x.dtype.is_float,
+    )
+
+
+@rule(forward=RESTATED, backward=WRITTEN)
+def distribute_dot(f: Dot, x: Tensor, y: Tensor, w: Tensor) -> Equal:
+    """Products with the same right operand are one product of a sum."""
+    return Equal(
+        f(x, w) + f(y, w),
+        f(x + y, w),
+        when=[f.dtype is x.dtype, not x.dtype.overflows_easily],
+        exact=not x.dtype.is_float,
+    )
+
+
+@rule(forward=WRITTEN)
+def undo_convert(x: Tensor, wide: DType, narrow: DType) -> Equal:
+    """Widening and converting back changes nothing."""
+    return Equal(convert(convert(x, wide), narrow), x, when=wide.holds(x.dtype))
+
+
+@rule(forward=WRITTEN, backward=WRITTEN)
+def compose_reshapes(x: Tensor, middle: Shape, shape: Shape) -> Equal:
+    """Two reshapes are one."""
+    return Equal(reshape(reshape(x, middle), shape), reshape(x, shape))
+
+
+@rule(forward=WRITTEN, backward=WRITTEN)
+def compose_transposes(f: Transpose, g: Transpose, x: Tensor) -> Equal:
+    """Two transposes are one."""
+    return Equal(g(f(x)), Transpose(_after(f, g))(x))
+
+
+@rule(forward=ALWAYS)
+def same_shape(x: Tensor, shape: Shape) -> Equal:
+    """A reshape to the operand's own shape does nothing."""
+    return Equal(reshape(x, shape), x)
+
+
+@rule(forward=ALWAYS)
+def same_order(f: Transpose, x: Tensor) -> Equal:
+    """A transpose that keeps each dimension in place does nothing."""
+    return Equal(f(x), x, when=list(f.permutation) == sorted(f.permutation))
+
+
+@computed
+def _after(f: Transpose, g: Transpose) -> tuple[int, ...]:
+    return tuple(f.permutation[d] for d in g.permutation)

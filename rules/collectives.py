@@ -1,0 +1,168 @@
+"""How collectives over the same axes compose."""
+
+from eqsat.ir import (
+    SUM,
+    Axes,
+    CollectivePermute,
+    Constant,
+    Convert,
+    OnAxes,
+    Reducer,
+    Shape,
+    Value,
+    all_gather,
+    all_reduce,
+    all_slice,
+    all_to_all,
+    broadcast,
+    reduce,
+    reduce_scatter,
+    reshape,
+)
+from eqsat.rewrite import (
+    ALWAYS,
+    NEVER,
+    RESTATED,
+    WRITTEN,
+    Dim,
+    Equal,
+    Tensor,
+    computed,
+    replicated,
+    rule,
+)
+
+SHARD = "MLIR Shard Simplify"
+
+
+@rule(forward=ALWAYS, backward=WRITTEN, origin=SHARD)
+def fuse_reduce_scatter(x: Tensor, axes: Axes, kind: Reducer, d: Dim) -> Equal:
+    """Keeping only your own slice of a reduction is a reduce_scatter."""
+    total = all_reduce(x, axes.sorted(), kind)
+    return Equal(all_slice(total, axes, d), reduce_scatter(x, axes, d, kind))
+
+
+@rule(forward=WRITTEN, backward=WRITTEN)
+def split_all_reduce(x: Tensor, axes: Axes, kind: Reducer, d: Dim) -> Equal:
+    """An all_reduce is a reduce_scatter and then an all_gather."""
+    shard = reduce_scatter(x, axes, d, kind)
+    return Equal(all_reduce(x, axes, kind), all_gather(shard, axes, d))
+
+
+@rule(forward=ALWAYS, origin=SHARD)
+def slice_of_gather(x: Tensor, axes: Axes, d: Dim) -> Equal:
+    """Your own slice of a gather is what you put in."""
+    return Equal(all_slice(all_gather(x, axes, d), axes, d), x)
+
+
+@rule(forward=ALWAYS, origin=SHARD)
+def gather_of_slice(x: Tensor, axes: Axes, d: Dim) -> Equal:
+    """The slices of a tensor that every rank holds make up that tensor."""
+    return Equal(all_gather(all_slice(x, axes, d), axes, d), x, when=replicated(x, axes))
+
+
+@rule(forward=ALWAYS, backward=WRITTEN)
+def fuse_all_to_all(x: Tensor, axes: Axes, split: Dim, concat: Dim) -> Equal:
+    """Gathering one dimension and slicing another is an all_to_all."""
+    resliced = all_slice(all_gather(x, axes, concat), axes, split)
+    return Equal(resliced, all_to_all(x, axes, split, concat), when=split != concat)
+
+
+@rule(forward=WRITTEN, backward=WRITTEN)
+def compose_all_to_all(x: Tensor, axes: Axes, a: Dim, b: Dim, c: Dim) -> Equal:
+    """Moving a sharding from one dimension to a second and then a third moves it to the third."""
+    twice = all_to_all(all_to_all(x, axes, b, a), axes, c, b)
+    return Equal(twice, all_to_all(x, axes, c, a), when=a != b and b != c and a != c)
+
+
+@rule(forward=RESTATED)
+def undo_all_to_all(x: Tensor, axes: Axes, split: Dim, concat: Dim) -> Equal:
+    """An all_to_all with its dimensions swapped is its inverse."""
+    return Equal(all_to_all(all_to_all(x, axes, split, concat), axes, concat, split), x)
+
+
+@rule(forward=RESTATED, origin=SHARD)
+def group_of_one(f: OnAxes, x: Tensor) -> Equal:
+    """A collective among one rank does nothing."""
+    silent = isinstance(f, CollectivePermute) and not f.pairs
+    return Equal(f(x), x, when=[f.axes.size == 1, not silent])
+
+
+@rule(forward=RESTATED, backward=NEVER)
+def sum_of_replicas(x: Tensor, axes: Axes) -> Equal:
+    """Summing what every rank holds multiplies it by their number."""
+    return Equal(
+        all_reduce(x, axes),
+        x * axes.size,
+        when=[replicated(x, axes), _counts(x, axes)],
+        exact=SUM.exact(x.dtype),
+    )
+
+
+@rule(forward=RESTATED)
+def extreme_of_replicas(x: Tensor, axes: Axes, kind: Reducer) -> Equal:
+    """The maximum, minimum, and or or of what every rank holds is that."""
+    return Equal(all_reduce(x, axes, kind), x, when=[replicated(x, axes), kind.idempotent])
+
+
+@rule(forward=ALWAYS)
+def all_reduce_of_zeros(c: Constant, axes: Axes, kind: Reducer) -> Equal:
+    """Zeros reduce to zeros."""
+    return Equal(all_reduce(c(), axes, kind), c(), when=not any(c.data))
+
+
+@rule(forward=RESTATED, backward=NEVER)
+def gather_of_replicas(x: Tensor, axes: Axes, d: Dim) -> Equal:
+    """Gathering what every rank holds repeats it."""
+    gathered = all_gather(x, axes, d)
+    copies = broadcast(x, _with_copies(x, axes, d), _skipping(x, d))
+    return Equal(gathered, reshape(copies, gathered.shape), when=replicated(x, axes))
+
+
+@rule(forward=WRITTEN, backward=WRITTEN)
+def reduce_after_gather(x: Tensor, axes: Axes, kind: Reducer) -> Equal:
+    """Every rank can fetch all the terms and reduce them itself, in half the rounds."""
+    local = reduce(all_gather(stackable(x), axes, 0), (0,), kind)
+    # Whether it pays depends on which collectives share a launch, so batching tries it.
+    return Equal(all_reduce(x, axes, kind), local, exact=kind.exact(x.dtype), worth=False)
+
+
+@rule(forward=ALWAYS, backward=WRITTEN)
+def all_reduce_narrow(f: Convert, x: Tensor, axes: Axes, kind: Reducer) -> Equal:
+    """Terms can travel in their narrow type, to be widened and reduced on arrival."""
+    wide = f(x)
+    local = reduce(f(all_gather(stackable(x), axes, 0)), (0,), kind)
+    pays = axes.size * x.type.bytes < 2 * wide.type.bytes
+    return Equal(all_reduce(wide, axes, kind), local, exact=kind.exact(wide.dtype), worth=pays)
+
+
+@rule(forward=ALWAYS, backward=WRITTEN)
+def reduce_scatter_narrow(f: Convert, x: Tensor, axes: Axes, kind: Reducer, d: Dim) -> Equal:
+    """Likewise for a reduce_scatter, whose terms an all_to_all delivers."""
+    wide = f(x)
+    local = reduce(f(all_to_all(stackable(x), axes, d + 1, 0)), (0,), kind)
+    pays = x.type.bytes < wide.type.bytes
+    return Equal(
+        reduce_scatter(wide, axes, d, kind), local, exact=kind.exact(wide.dtype), worth=pays
+    )
+
+
+def stackable(x: Value) -> Value:
+    """``x`` under a new first dimension of size one."""
+    return reshape(x, (1, *x.shape))
+
+
+@computed
+def _counts(x: Value, axes: Axes) -> bool:
+    """Whether the number of ranks is exact in a float type. Integers wrap alike either way."""
+    return not x.dtype.is_float or float(x.dtype.numpy.type(axes.size)) == axes.size
+
+
+@computed
+def _with_copies(x: Value, axes: Axes, dim: int) -> Shape:
+    return (*x.shape[:dim], axes.size, *x.shape[dim:])
+
+
+@computed
+def _skipping(x: Value, dim: int) -> tuple[int, ...]:
+    return tuple(d + (d >= dim) for d in range(x.type.rank))

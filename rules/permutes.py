@@ -1,0 +1,120 @@
+"""Collective permutes, and the reshardings that are permutes."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from eqsat.ir import (
+    Array,
+    Axes,
+    Convert,
+    Layout,
+    all_gather,
+    all_slice,
+    collective_permute,
+    require,
+)
+from eqsat.rewrite import (
+    ALWAYS,
+    RESTATED,
+    WRITTEN,
+    Dim,
+    Equal,
+    Local,
+    Tensor,
+    computed,
+    each,
+    replicated,
+    rule,
+    variables,
+)
+
+Pairs: TypeAlias = tuple[tuple[int, int], ...]
+
+
+@rule(forward=RESTATED, backward=RESTATED)
+def permute_through(f: Local, axes: Axes, pairs: Pairs) -> Equal:
+    """An op can run on either side of a permute, unless it changes a left-out rank's zeros."""
+    xs = variables(f.op)
+    keeps_zeros = isinstance(f.op.op, Layout | Convert)
+    return Equal(
+        f.op(*each(collective_permute, xs, axes, [pairs] * len(xs))),
+        collective_permute(f.op(*xs), axes, pairs),
+        when=len(pairs) == axes.size or keeps_zeros,
+        worth=f.op.op.fusible and len(xs) > 0,
+    )
+
+
+@rule(forward=ALWAYS)
+def permute_of_replicas(x: Tensor, axes: Axes, pairs: Pairs) -> Equal:
+    """Exchanging what every rank holds changes nothing, if every rank receives."""
+    moved = collective_permute(x, axes, pairs)
+    return Equal(moved, x, when=[replicated(x, axes), len(pairs) == axes.size])
+
+
+@rule(forward=ALWAYS)
+def permute_in_place(x: Tensor, axes: Axes, pairs: Pairs) -> Equal:
+    """Every rank sending to itself changes nothing."""
+    return Equal(collective_permute(x, axes, pairs), x, when=_is_identity(axes, pairs))
+
+
+@rule(forward=RESTATED, backward=WRITTEN)
+def compose_permutes(x: Tensor, a: Axes, first: Pairs, b: Axes, second: Pairs) -> Equal:
+    """Two permutes are one."""
+    both = (a + (b - a)).sorted()
+    twice = collective_permute(collective_permute(x, a, first), b, second)
+    return Equal(twice, collective_permute(x, both, _composed(both, a, first, b, second)))
+
+
+@rule(forward=RESTATED, backward=WRITTEN)
+def slice_of_other_gather(x: Tensor, a: Axes, b: Axes, d: Dim) -> Equal:
+    """Moving a sharding to other axes of the same size swaps blocks between ranks."""
+    both = (a + b).sorted()
+    return Equal(
+        all_slice(all_gather(x, a, d), b, d),
+        collective_permute(x, both, _renumbering(both, a + b, b + a)),
+        when=replicated(x, b),
+    )
+
+
+@rule(forward=RESTATED, backward=WRITTEN)
+def slice_of_wider_gather(x: Tensor, a: Axes, b: Axes, d: Dim) -> Equal:
+    """To keep a slice by some of the gathered axes, reorder the blocks and gather only the rest."""
+    reordered = collective_permute(x, a.sorted(), _renumbering(a.sorted(), a, b + (a - b)))
+    return Equal(
+        all_slice(all_gather(x, a, d), b, d), all_gather(reordered, a - b, d), worth=a != b
+    )
+
+
+def _members(axes: Axes, within: Axes) -> Array:
+    """The position along ``axes`` of each member of a group over ``within``."""
+    grid = np.indices([digit.size for digit in within.digits]).reshape(
+        len(within.digits), within.size
+    )
+    position = np.zeros(within.size, np.int64)
+    for digit in axes.digits:
+        require(digit in within.digits, "the axes are not within the group")
+        position = position * digit.size + grid[within.digits.index(digit)]
+    return position
+
+
+@computed
+def _is_identity(axes: Axes, pairs: Pairs) -> bool:
+    return pairs == tuple((i, i) for i in range(axes.size))
+
+
+@computed
+def _renumbering(within: Axes, old: Axes, new: Axes) -> Pairs:
+    """Sends from each position along ``old`` to that position along ``new``."""
+    sources, targets = (np.argsort(_members(axes, within)).tolist() for axes in (old, new))
+    return tuple(zip(sources, targets, strict=True))
+
+
+@computed
+def _composed(within: Axes, a: Axes, first: Pairs, b: Axes, second: Pairs) -> Pairs:
+    def sends(axes: Axes, pairs: Pairs) -> dict[int, int]:
+        groups = np.argsort(_members(within - axes + axes, within)).reshape(-1, axes.size).tolist()
+        return {group[source]: group[target] for group in groups for source, target in pairs}
+
+    one, two = sends(a, first), sends(b, second)
+    return tuple((source, two[middle]) for source, middle in one.items() if middle in two)
