@@ -4,10 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from eqsat.api.builder import build as build
     from eqsat.api.files import load as load
     from eqsat.api.optimize import Result as Result
     from eqsat.api.optimize import optimize as optimize
     from eqsat.errors import EqsatError as EqsatError
+    from eqsat.ir import Mesh as Mesh
     from eqsat.ir import Program as Program
 
 __version__ = "0.1.0"
@@ -15,7 +17,9 @@ __version__ = "0.1.0"
 # Imported on first use, so that ``eqsat --help`` does not wait for numpy, egglog or JAX.
 _HOMES = {
     "EqsatError": "errors",
+    "Mesh": "ir",
     "Program": "ir",
+    "build": "api.builder",
     "Result": "api.optimize",
     "load": "api.files",
     "optimize": "api.optimize",

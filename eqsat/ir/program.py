@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from eqsat.errors import Unsupported
 from eqsat.ir.block import Block
@@ -81,6 +81,10 @@ class Program:
 
     def __str__(self) -> str:
         return self.frame.write(self.functions)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Jupyter shows a program as its text."""
+        printer.text(str(self))
 
 
 def global_type(local: Type, sharding: Sharding) -> Type:

@@ -1,0 +1,5 @@
+"""eqsat's own text form. Printing it needs nothing; only ``parser`` imports lark."""
+
+from eqsat.formats.eqs.printer import EqsFrame, term, text
+
+__all__ = ["EqsFrame", "term", "text"]
