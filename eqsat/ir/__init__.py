@@ -8,6 +8,7 @@ from eqsat.ir.ops.contractions import *
 from eqsat.ir.ops.control import *
 from eqsat.ir.ops.elementwise import *
 from eqsat.ir.ops.indexing import *
+from eqsat.ir.ops.kernels import *
 from eqsat.ir.ops.layout import *
 from eqsat.ir.ops.leaves import *
 from eqsat.ir.program import *

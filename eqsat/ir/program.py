@@ -8,6 +8,7 @@ from eqsat.errors import Unsupported
 from eqsat.ir.block import Block
 from eqsat.ir.mesh import Axes, Mesh, Sharding
 from eqsat.ir.ops.leaves import Param
+from eqsat.ir.sizes import Size
 from eqsat.ir.types import Type
 from eqsat.ir.value import Value
 
@@ -35,6 +36,8 @@ class Function:
     out_shardings: tuple[Sharding, ...] | None = None
     donated: frozenset[int] = frozenset()
     locations: Mapping[Value, Location] = field(default_factory=dict, compare=False, repr=False)
+    # The integer parameters that are sizes of tensors, by position.
+    sizes: Mapping[int, Size] = field(default_factory=dict, compare=False, repr=False)
 
     def with_body(self, body: Block) -> "Function":
         return replace(self, body=body)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -75,6 +75,41 @@ def divide(size: Size, by: Size) -> Size:
 def at_most(size: Size, limit: Size) -> bool:
     """Whether ``size <= limit`` whatever the symbols stand for."""
     return all(c >= 0 for _, c in _terms(limit - size))
+
+
+def symbols(size: Size) -> list[str]:
+    """The names that a size mentions."""
+    return list(dict.fromkeys(name for m, _ in _terms(size) for name, _ in m))
+
+
+def assign(size: Size, sizes: Mapping[str, Size]) -> Size:
+    """``size`` with ``sizes`` in place of the symbols of those names."""
+    total: Size = 0
+    for monomial, coefficient in _terms(size):
+        total += coefficient * product(sizes.get(n, symbol(n, hint)) for n, hint in monomial)
+    return total
+
+
+def isolate(gap: Size, name: str) -> Size | None:
+    """What a symbol is if ``gap`` is zero, provided that is whole and never negative."""
+    scale, rest = _linear(gap, name)
+    if not scale or any(c % scale or c * scale > 0 for _, c in _terms(rest)):
+        return None
+    return divide(rest, -scale)
+
+
+def multiple_of(gap: Size, name: str) -> int:
+    """A number that divides a symbol if ``gap`` is zero."""
+    scale, rest = _linear(gap, name)
+    common = math.gcd(*(c for _, c in _terms(rest)))
+    return common // math.gcd(common, scale) if scale and common else 1
+
+
+def _linear(size: Size, name: str) -> tuple[int, Size]:
+    """``size`` as a multiple of a symbol, and the rest. The multiple is 0 if it is not that."""
+    own = [(m, c) for m, c in _terms(size) if name in dict(m)]
+    rest = _collect(term for term in _terms(size) if term not in own)
+    return own[0][1] if len(own) == len(own[0][0]) == 1 else 0, rest
 
 
 def _terms(size: Size) -> tuple[tuple[Monomial, int], ...]:

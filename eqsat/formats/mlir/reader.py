@@ -1,7 +1,7 @@
 """MLIR blocks as values. A dialect's reader adds the ops it knows; the rest become opaque."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from eqsat.errors import IllTyped, Unsupported
 from eqsat.formats.mlir.context import ir
+from eqsat.formats.mlir.symbols import Symbols
 from eqsat.ir import (
     Block,
     Constant,
@@ -17,6 +18,7 @@ from eqsat.ir import (
     Nested,
     Opaque,
     Param,
+    Shape,
     Size,
     Type,
     Value,
@@ -24,11 +26,9 @@ from eqsat.ir import (
     foreign,
     parameters,
     parts,
-    symbol,
 )
 from eqsat.ir.normalize import Normalizer
 
-DEFAULT_HINT = 8
 MAX_NESTING = 64
 MAX_OPS = 5_000_000  # counted with calls inlined
 
@@ -42,6 +42,7 @@ class Scope:
         self.values: dict[Any, Value] = {}
         self.effects: list[Value] = []
         self.arity = 0
+        self.conditional = outer is not None  # an op that may not run says nothing about sizes
 
     def __getitem__(self, name: Any) -> Value:
         value = self.values.get(name)
@@ -58,7 +59,11 @@ class Scope:
 
 
 class Reader:
-    """Reads the functions of one module. Calls are inlined."""
+    """Reads the functions of one module. Calls are inlined.
+
+    Where sizes are dynamic, read each function inside ``self.sizes.settle``, take its parameters'
+    types from ``type_of``, and pass operands that an op needs to be alike through ``agree``.
+    """
 
     def __init__(
         self, module: Any, mesh: Mesh, dims: Mapping[str, int], *, located: bool = False
@@ -69,7 +74,9 @@ class Reader:
         self.locations: dict[Value, Location] = {}
         self._types: dict[Any, Type] = {}
         self._places: dict[Any, Location | None] = {}
-        self._serials, self._symbols, self._ops = (itertools.count(n) for n in (1, 0, 0))
+        self.sizes = Symbols(dims)
+        self._serials, self._ops = itertools.count(1), itertools.count()
+        self._calls: tuple[Any, ...] = ()  # those being inlined
         self._depth = 0
 
     def known(self, name: str, op: Any, xs: list[Value], scope: Scope) -> Sequence[Value] | None:
@@ -110,17 +117,34 @@ class Reader:
 
     def op(self, op: Any, xs: list[Value], scope: Scope) -> Sequence[Value]:
         name = op.name
-        if name == "func.call" and len(op.attributes) == 1:
-            callee = self.symbols[op.attributes["callee"].value]
-            if len(callee.regions[0].blocks) == 1:
-                inner = Scope()
-                inner.effects = scope.effects
-                return self.run(callee.regions[0].blocks[0], xs, inner)
+        if name == "func.call" and (inlined := self.call(op, xs, scope)) is not None:
+            return inlined
         with suppress(IllTyped):
             results = self.known(name, op, xs, scope)
             if results is not None and all(map(self._fits, results, op.results)):
                 return results
         return self.opaque(op, xs, scope)
+
+    def call(self, op: Any, xs: list[Value], scope: Scope) -> Sequence[Value] | None:
+        blocks = self.symbols[op.attributes["callee"].value].regions[0].blocks
+        if len(op.attributes) != 1 or len(blocks) != 1:
+            return None
+        inner = Scope()
+        inner.effects, inner.conditional = scope.effects, scope.conditional
+        self._calls += (op,)
+        results = self.run(blocks[0], xs, inner)
+        self._calls = self._calls[:-1]
+        return results
+
+    def agree(self, x: Value, shape: Shape, scope: Scope) -> Value:
+        """``x``, which an op needs to have this shape. Raises ``IllTyped`` if it cannot."""
+        if x.shape == shape:
+            return x
+        if scope.conditional or x.type.rank != len(shape):
+            raise IllTyped("shapes differ")
+        for a, b in zip(x.shape, shape, strict=True):
+            self.sizes.equate(a, b)
+        return Param(0, Type(shape, x.dtype))()  # this reading will be thrown away
 
     def opaque(self, op: Any, xs: list[Value], scope: Scope) -> Sequence[Value]:
         regions, captured = self.regions(op, scope)
@@ -129,7 +153,7 @@ class Reader:
             regions,
             op.name,
             self.attributes(op),
-            tuple(self.type(result.type) for result in op.results),
+            tuple(map(self.type_of, op.results)),
             tuple(region.blocks[0].operations[-1].operation.name for region in op.regions),
             len(captured),
             pure and self.is_local(op.name),
@@ -153,7 +177,7 @@ class Reader:
             if len(region.blocks) != 1:
                 raise Unsupported(f"{op.name} has a region that is not one block")
             block, scope = region.blocks[0], Scope(outer, captured)
-            own = list(types or [self.type(x.type) for x in block.arguments])
+            own = list(types or map(self.type_of, block.arguments))
             scope.arity = len(own)
             read.append((own, self.run(block, parameters(own), scope), scope.effects))
         extra = [x.type for x in captured]
@@ -164,21 +188,27 @@ class Reader:
         named = {name: op.attributes[name] for name in op.attributes}
         return str(ir.DictAttr.get(named, op.context)) if named else ""
 
-    def type(self, written: Any) -> Type:
-        """Each ``?`` becomes a new symbol."""
+    def type_of(self, value: Any) -> Type:
+        """The type of an MLIR value, each ``?`` being what earlier readings have shown it to be."""
+        return self.type(value.type, value)
+
+    def type(self, written: Any, owner: Any = None) -> Type:
+        """Without the value that has the type, each ``?`` is a new symbol."""
         if known := self._types.get(written):
             return known
         if not isinstance(written, ir.RankedTensorType) or written.encoding is not None:
             return foreign(str(written))
-        shape = tuple(n if n >= 0 else self.new_symbol() for n in written.shape)
+        sizes = enumerate(written.shape)
+        shape = tuple(n if n >= 0 else self.new_symbol(owner, d) for d, n in sizes)
         type = Type(shape, dtype(str(written.element_type)))
         if type.is_static:
             self._types[written] = type
         return type
 
-    def new_symbol(self) -> Size:
-        name = f"n{next(self._symbols)}"
-        return symbol(name, self.dims.get(name, DEFAULT_HINT))
+    def new_symbol(self, owner: Hashable = None, dim: int = 0) -> Size:
+        if owner is None:
+            return self.sizes.fresh()
+        return self.sizes.size((self._calls, owner, dim), given=self._depth == 0)
 
     def constant(self, attribute: Any, type: Type) -> Value | None:
         if not isinstance(attribute, ir.DenseElementsAttr) or not type.is_tensor:

@@ -17,6 +17,7 @@ from eqsat.ir import (
     OpaqueElementwise,
     Type,
     Value,
+    dissolve,
 )
 
 
@@ -37,6 +38,7 @@ class Writer:
 
     def block(self, block: Block, names: Sequence[str], terminator: str) -> str:
         """The block's ops, its parameters being called ``names``."""
+        block = dissolve(block)
         outer = self.lines, self.names, self.place
         self.lines, self.names = [], dict(zip(block.params, names, strict=True))
         for value in block.values:

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from eqsat.ir.sizes import Size
 from eqsat.ir.types import Array, Type
 from eqsat.ir.value import EVERYWHERE, Factor, Op, Resize, Value, distinct_dims, require
 
@@ -92,6 +93,23 @@ class Iota(Generated):
 
     def factors(self, *xs: Type) -> Iterable[Factor]:
         return [Factor((), d) for d in range(self.type.rank) if d != self.dim]
+
+
+class Empty(Constant):
+    """A tensor whose elements the program leaves undefined. Zeros will do."""
+
+    @staticmethod
+    def like(type: Type) -> Value:
+        return Empty(type, bytes(type.dtype.numpy.itemsize))()
+
+
+class Extent(Generated):
+    """A dynamic size as a number."""
+
+    size: Size
+
+    def evaluate(self, out: Type, *xs: Array) -> Array:
+        return np.full(out.concrete, int(self.size))
 
 
 def splat(value: Value) -> Array | None:
