@@ -1,5 +1,6 @@
 """The shape of one side of a rule, and finding it among ops."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -25,9 +26,17 @@ class Pattern:
     rest: str | None = None
     among: "Pattern | None" = None
 
+    @functools.cached_property
+    def inner(self) -> list["Pattern"]:
+        return [p for p in (*self.operands, self.among) if isinstance(p, Pattern)]
+
     @property
     def size(self) -> int:
-        return 1 + sum(p.size for p in (*self.operands, self.among) if isinstance(p, Pattern))
+        return 1 + sum(p.size for p in self.inner)
+
+    @property
+    def depth(self) -> int:
+        return 1 + max((p.depth for p in self.inner), default=0)
 
     def matches(
         self, node: Node, below: Callable[[Node, int], Iterable[Node]]

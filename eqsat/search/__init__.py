@@ -1,0 +1,1 @@
+"""Saturation and extraction. Rules and a cost model are arguments; this layer picks none."""

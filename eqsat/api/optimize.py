@@ -1,0 +1,178 @@
+"""``optimize``, and what it returns."""
+
+import contextlib
+import gc
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from eqsat.api.files import Source, load
+from eqsat.api.models import cost_model
+from eqsat.cost import Cost, CostModel, price
+from eqsat.errors import EqsatError
+from eqsat.ir import Function, Program
+from eqsat.report.summary import summary
+from eqsat.rewrite import Numerics, Rule
+from eqsat.rules import builtin
+from eqsat.search import optimize as search
+from eqsat.search.saturate import SATURATED
+from eqsat.search.settings import Settings
+
+
+@dataclass(frozen=True)
+class Result:
+    """An optimized program, with its modelled cost and the input's."""
+
+    program: Program
+    before: Cost
+    after: Cost
+    stop_reason: str
+    proven_optimal: bool  # within the e-graph, under extraction's additive estimate
+    rules: dict[str, int]  # how many of the result's new ops each rule made
+    seconds: dict[str, float]  # by phase
+    # For a program that XLA partitions: the partitioner that the search started from, and the cost
+    # of its partition. ``before`` is the cost of XLA's own.
+    partitioner: str | None
+    partitioned: Cost | None
+    input: Program = field(repr=False)
+    settings: Settings = field(repr=False)
+    outcomes: tuple[search.Outcome, ...] = field(repr=False)  # for each function
+
+    @property
+    def changed(self) -> bool:
+        return self.program.functions != self.input.functions
+
+    def as_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints."""
+        costs = {"before": self.before, "after": self.after, "partitioned": self.partitioned}
+        return {
+            **{name: _figures(cost) for name, cost in costs.items() if cost},
+            **({"partitioner": self.partitioner} if self.partitioner else {}),
+            "changed": self.changed,
+            "rules": self.rules,
+            "stop_reason": self.stop_reason,
+            "proven_optimal": self.proven_optimal,
+            "notes": list(self.input.notes),
+            "seconds": {phase: round(spent, 4) for phase, spent in self.seconds.items()},
+        }
+
+    def __str__(self) -> str:
+        return summary(self)
+
+
+def optimize(
+    program: Source,
+    *,
+    cost: str | CostModel = "ring",
+    hardware: str | None = None,
+    numerics: str = "reassociate",
+    rules: Sequence[Rule] | None = None,
+    effort: float = 1,
+    time_limit: float | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Result:
+    """The cheapest equivalent program that the search finds: the input, unless one is clearly better.
+
+    ``effort`` scales the budgets, which count work. ``time_limit``, in seconds, adds a clock, and
+    with it results may differ between machines. ``progress`` is told each phase as it starts.
+    """
+    settings = configure(cost, hardware, numerics, rules, effort, time_limit, progress)
+    with _without_cycle_collection():
+        with settings.phase("read"):
+            program = load(program)
+        settings = for_format(settings, program)
+        outcomes, partitioner, before = [], None, None
+        for function in program.functions:
+            if program.partitions is None:
+                outcomes.append(search.optimize(function, settings))
+            else:
+                partitioner, before, outcome = _best_partition(function, program, settings)
+                outcomes.append(outcome)
+    start = _total([outcome.before for outcome in outcomes])
+    reasons = (outcome.stop_reason for outcome in outcomes if outcome.stop_reason != SATURATED)
+    return Result(
+        program.with_functions(*(outcome.function for outcome in outcomes)),
+        before or start,
+        _total([outcome.after for outcome in outcomes]),
+        next(reasons, SATURATED),
+        all(outcome.proven for outcome in outcomes),
+        dict(sum((outcome.rules for outcome in outcomes), Counter[str]()).most_common()),
+        dict(settings.seconds),
+        partitioner,
+        start if partitioner else None,
+        program,
+        settings,
+        tuple(outcomes),
+    )
+
+
+def configure(
+    cost: str | CostModel = "ring",
+    hardware: str | None = None,
+    numerics: str = "reassociate",
+    rules: Sequence[Rule] | None = None,
+    effort: float = 1,
+    time_limit: float | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Settings:
+    """The search's settings, with defaults filled in."""
+    if numerics not in list(Numerics):
+        raise EqsatError(f"numerics must be {' or '.join(Numerics)}, not {numerics!r}")
+    if not 0 < effort < math.inf or not (time_limit is None or time_limit >= 0):
+        raise EqsatError("effort must be a positive number, and a time limit cannot be negative")
+    return Settings(
+        builtin() if rules is None else tuple(rules),
+        cost_model(cost, hardware),
+        Numerics(numerics),
+        effort,
+        math.inf if time_limit is None else time.monotonic() + time_limit,
+        progress=progress,
+    )
+
+
+def for_format(settings: Settings, program: Program) -> Settings:
+    """The settings, limited to what the program's format can spell."""
+    frame = program.frame
+    return replace(settings, kernels=frame.has_kernels, batches=frame.format != "mlir")
+
+
+def _best_partition(
+    xla: Function, program: Program, settings: Settings
+) -> tuple[str, Cost, search.Outcome]:
+    """Optimize XLA's partition, and any other that is cheaper as it stands than that becomes."""
+    chosen, best = "XLA", search.optimize(xla, settings)
+    baseline, memory = best.before, search.MEMORY_GROWTH * best.before.peak_bytes
+    for name, function in (program.partitions or {}).items():
+        with settings.phase("price"):
+            cost = price(function.body, settings.model, function.donated)
+        if (
+            cost.objective < best.after.objective * (1 - search.CLEAR_GAIN)
+            and cost.peak_bytes <= memory
+        ):
+            chosen, best = name, search.optimize(function, settings, memory)
+    return chosen, baseline, best
+
+
+def _total(costs: Sequence[Cost]) -> Cost:
+    """Functions run one after another."""
+    sums = {f.name: sum(getattr(cost, f.name) for cost in costs) for f in fields(Cost)}
+    return replace(Cost(**sums), peak_bytes=max((cost.peak_bytes for cost in costs), default=0))
+
+
+def _figures(cost: Cost) -> dict[str, float]:
+    return {f.name: round(getattr(cost, f.name), 3) for f in fields(cost) if f.repr}
+
+
+@contextlib.contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """The search makes millions of objects and few cycles; looking for them took half its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -1,0 +1,58 @@
+"""The options that steer a search, for every command that runs one."""
+
+import argparse
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from eqsat.cli import pricing
+
+_QUIET_SECONDS = 1  # shorter work shows no progress
+
+
+def add_search_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--numerics",
+        choices=("exact", "reassociate"),
+        default="reassociate",
+        help="whether float sums may be reordered (default: reassociate)",
+    )
+    parser.add_argument(
+        "--effort", type=float, default=1, metavar="X", help="scale the budgets (default: 1)"
+    )
+    parser.add_argument(
+        "--time-limit",
+        type=float,
+        metavar="SECONDS",
+        help="stop searching after this long; results may then differ between machines",
+    )
+
+
+def search_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    """Keywords for ``eqsat.optimize``."""
+    return {
+        "cost": pricing.model(options),
+        "numerics": options.numerics,
+        "effort": options.effort,
+        "time_limit": options.time_limit,
+    }
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str], None] | None]:
+    """A line on a terminal that names the current phase, and is gone afterwards."""
+    start = time.monotonic()
+
+    def show(phase: str) -> None:
+        if (spent := time.monotonic() - start) > _QUIET_SECONDS:
+            print(f"\r\033[K{spent:.0f} s: {phase}", end="", file=sys.stderr, flush=True)
+
+    if not sys.stderr.isatty():
+        yield None
+        return
+    try:
+        yield show
+    finally:
+        print("\r\033[K", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,66 @@
+"""The before and after table."""
+
+import textwrap
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from eqsat.api.optimize import Result
+
+
+def duration(microseconds: float) -> str:
+    for unit, scale in (("s", 1e6), ("ms", 1e3)):
+        if microseconds >= scale:
+            return f"{microseconds / scale:.2f} {unit}"
+    return f"{microseconds:.1f} us"
+
+
+def size(bytes: float) -> str:
+    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if bytes >= scale:
+            return f"{bytes / scale:.1f} {unit}"
+    return f"{bytes:.0f} B"
+
+
+ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "time_us": ("modelled time", duration),
+    "comm_us": ("  communication", duration),
+    "wire_bytes": ("wire bytes", size),
+    "collectives": ("collectives", str),
+    "kernels": ("kernels", str),
+    "peak_bytes": ("peak memory", size),
+}
+
+
+def summary(result: "Result") -> str:
+    lines = [f"{'':16}{'before':>12}{'after':>12}{'change':>9}"]
+    for key, (label, spell) in ROWS.items():
+        before, after = getattr(result.before, key), getattr(result.after, key)
+        change = f"{after / before - 1:+.1%}" if before and after != before else ""
+        lines.append(f"{label:16}{spell(before):>12}{spell(after):>12}{change:>9}".rstrip())
+    lines.append("")
+    lines += [
+        line for text in remarks(result) for line in textwrap.wrap(text, 96, subsequent_indent="  ")
+    ]
+    return "\n".join(lines)
+
+
+def remarks(result: "Result") -> list[str]:
+    """What there is to say besides the figures."""
+    said = [f"note: {note}" for note in result.input.notes]
+    if result.partitioned:
+        chosen = result.before.time_us - result.partitioned.time_us
+        rewritten = result.partitioned.time_us - result.after.time_us
+        said.append(
+            f"partitioner: {result.partitioner}. Against XLA's partition, that choice saves"
+            f" {duration(chosen)} and rewriting {duration(rewritten)}."
+        )
+    if result.rules:
+        used = (name + f"({count})" * (count > 1) for name, count in result.rules.items())
+        said.append(f"rules: {', '.join(used)}")
+    if not result.changed:
+        said.append("nothing clearly better was found, so the program is unchanged")
+    proof = "proven" if result.proven_optimal else "not proven"
+    limit = "" if result.stop_reason == "saturated" else ", so this is the best so far"
+    said.append(f"stopped: {result.stop_reason}{limit}; {proof} optimal within the e-graph")
+    return said

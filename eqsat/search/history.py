@@ -1,0 +1,95 @@
+"""How a block became another, stage by stage. Derivations are made from this on demand."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from eqsat.ir import Axes, Block, Value
+from eqsat.rewrite import Step
+from eqsat.search.saturate import Space
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """Each root of ``after`` is in the e-class of that root of ``before``."""
+
+    before: Block
+    after: Block
+    space: Space
+
+
+@dataclass(frozen=True)
+class Applied:
+    """Each step is an instance of a rule, and its source has been replaced by its target."""
+
+    before: Block
+    after: Block
+    steps: tuple[Step, ...]
+
+    @property
+    def rules(self) -> list[str]:
+        return [step.rule for step in self.steps]
+
+
+@dataclass(frozen=True)
+class Inside:
+    """A region of ``at`` went through ``stages``, once told how its parameters vary."""
+
+    before: Block
+    after: Block
+    at: Value
+    region: int
+    stages: tuple["Stage", ...]
+
+
+@dataclass(frozen=True)
+class Sunk:
+    """``parts`` of the loop's state are now reduced after the loop instead of in it.
+
+    ``proof`` shows that the old body, given those parts reduced, gives the new body's, reduced.
+    """
+
+    before: Block
+    after: Block
+    at: Value
+    axes: Axes
+    parts: tuple[int, ...]
+    proof: Extracted
+    rule = "sink_reduction"
+
+
+@dataclass(frozen=True)
+class Hoisted:
+    """``values`` of the loop's body are the same in each iteration, and are now part of its state."""
+
+    before: Block
+    after: Block
+    at: Value
+    values: tuple[Value, ...]
+    rule = "hoist_collective"
+
+
+@dataclass(frozen=True)
+class Peeled:
+    """The loop's last iteration now follows it."""
+
+    before: Block
+    after: Block
+    at: Value
+    rule = "peel_iteration"
+
+
+@dataclass(frozen=True)
+class Batched:
+    """The collectives of each group now share a launch."""
+
+    before: Block
+    after: Block
+    groups: tuple[tuple[Value, ...], ...]
+    rule = "batch_collectives"
+
+    @property
+    def rules(self) -> list[str]:
+        return [self.rule] * len(self.groups)
+
+
+Stage: TypeAlias = Extracted | Applied | Inside | Sunk | Hoisted | Peeled | Batched

@@ -1,0 +1,185 @@
+"""The search as a whole: loop moves, regions, rounds of saturation and extraction, batching."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from eqsat import ir
+from eqsat.cost import Cost, Transfer, price
+from eqsat.ir import Block, Function, Head, Value
+from eqsat.search import loops
+from eqsat.search.batch import batch, gather_small_reductions
+from eqsat.search.extract import extract
+from eqsat.search.history import Applied, Batched, Extracted, Inside, Stage
+from eqsat.search.saturate import SATURATED, TIME_LIMIT, Space, saturate
+from eqsat.search.settings import Settings
+
+MEMORY_GROWTH = 1.15  # how much more memory than the input's a result may take
+CLEAR_GAIN = 0.002  # of the objective. Anything less is within the model's error.
+_ROUNDS = 2
+
+
+@dataclass
+class Outcome:
+    function: Function
+    before: Cost
+    after: Cost
+    stages: list[Stage] = field(default_factory=list)
+    rules: Counter[str] = field(default_factory=Counter)
+    stop_reason: str = SATURATED
+    proven: bool = True  # that no program in any of the e-graphs has a lower estimate
+    spaces: list[Space] = field(default_factory=list)  # the e-graphs of the outermost block
+
+
+def optimize(function: Function, settings: Settings, memory: float | None = None) -> Outcome:
+    """Never dearer than ``function`` under the model.
+
+    No change takes the peak past ``memory``, which by default is a little above the function's own.
+    """
+    with settings.phase("price"):
+        before = price(function.body, settings.model, function.donated)
+    memory = MEMORY_GROWTH * before.peak_bytes if memory is None else memory
+    search = _Search(Outcome(function, before, before), settings, memory)
+    search.run()
+    return search.outcome
+
+
+class _Search:
+    def __init__(self, outcome: Outcome, settings: Settings, memory: float) -> None:
+        self.outcome, self.settings, self.memory = outcome, settings, memory
+        self._prices: dict[Block, Cost] = {}
+
+    @property
+    def function(self) -> Function:
+        return self.outcome.function
+
+    def run(self) -> None:
+        for move in (loops.sink, loops.hoist, loops.peel):
+            for index in range(len(self._nested())):
+                nested = self._nested()
+                if index < len(nested) and isinstance(nested[index].op, ir.While):
+                    for stage in move(self.function, nested[index], self.settings):
+                        if self._offer([stage], Counter([stage.rule])):
+                            break
+        for index in range(len(self._nested())):
+            if index < len(nested := self._nested()):
+                self._inside(nested[index])
+        for _ in range(max(1, round(_ROUNDS * math.sqrt(self.settings.effort)))):
+            if not self._round():
+                break
+        if self.settings.batches:
+            self._batch()
+
+    def _round(self) -> bool:
+        """Whether a further round could find more."""
+        outcome, settings = self.outcome, self.settings
+        if settings.out_of_time:
+            outcome.stop_reason, outcome.proven = TIME_LIMIT, False
+            return False
+        space = saturate(self.function, settings)
+        outcome.spaces.append(space)
+        if space.stop_reason != SATURATED:
+            outcome.stop_reason = space.stop_reason
+        for pressure in (0, 0.5, 8):
+            per_byte = pressure * outcome.after.objective / max(1, self.memory)
+            found = extract(space, settings, functools.partial(_surcharge, per_byte))
+            outcome.proven &= found.proven and not pressure
+            if found.block == self.function.body:
+                return False
+            if self._offer([Extracted(self.function.body, found.block, space)], found.rules):
+                return True
+            if self._price(found.block).peak_bytes <= self.memory:
+                break
+        return False
+
+    def _inside(self, value: Value) -> None:
+        assert isinstance(value.op, ir.Nested)
+        masks, decision = _entry(value)
+        for index in range(len(value.op.regions)):
+            assert isinstance(op := value.op, ir.Nested)
+            region, block = op.regions[index], self.function.body
+            if not any(x.shape for x in region.values[len(region.params) :]):
+                continue
+            if _communicates(region) & decision:
+                continue
+            told = region.assuming(masks or [ir.EVERYWHERE] * len(region.params))
+            inner = optimize(Function("region", self.function.mesh, told), self.settings)
+            self.outcome.proven &= inner.proven
+            if inner.stop_reason != SATURATED:
+                self.outcome.stop_reason = inner.stop_reason
+            if not inner.stages or _communicates(inner.function.body) & decision:
+                continue
+            regions = list(op.regions)
+            regions[index] = inner.function.body.assuming([ir.EVERYWHERE] * len(region.params))
+            new = op.with_regions(*regions)(*value.args)
+            stage = Inside(block, block.rewritten({value: new}), value, index, tuple(inner.stages))
+            # The region was clearly better. A branch that is not the dearest costs nothing here.
+            if self._offer([stage], inner.rules, gain=-1e-9):
+                value = new
+
+    def _batch(self) -> None:
+        block = self.function.body
+        with self.settings.phase("batch"):
+            gathered = gather_small_reductions(block, self.settings)
+            attempts: list[list[Applied | Batched | None]] = [
+                [batch(block)],
+                [gathered, gathered and batch(gathered.after)],
+            ]
+        made = [stages for attempt in attempts if (stages := [x for x in attempt if x])]
+        if made:
+            best = min(made, key=lambda stages: self._price(stages[-1].after).objective)
+            # A compiler that fuses for itself also batches for itself: alone, that is no gain.
+            if self.outcome.stages or self.settings.kernels or best[0] is gathered:
+                self._offer(best, Counter(name for x in best for name in x.rules), gain=0)
+
+    def _offer(
+        self, stages: Sequence[Stage], rules: Counter[str], gain: float = CLEAR_GAIN
+    ) -> bool:
+        """Take these stages if the result is clearly better, and fits."""
+        outcome, block = self.outcome, stages[-1].after
+        cost = self._price(block)
+        if cost.objective >= outcome.after.objective * (1 - gain) or cost.peak_bytes > self.memory:
+            return False
+        outcome.function, outcome.after = self.function.with_body(block), cost
+        outcome.stages += stages
+        outcome.rules += rules
+        return True
+
+    def _price(self, block: Block) -> Cost:
+        if block not in self._prices:
+            with self.settings.phase("price"):
+                self._prices[block] = price(block, self.settings.model, self.function.donated)
+        return self._prices[block]
+
+    def _nested(self) -> list[Value]:
+        return [
+            v for v in self.function.body.values if isinstance(v.op, ir.Nested) and v.op.regions
+        ]
+
+
+def _surcharge(per_byte: float, head: Head) -> float:
+    """A price on the memory that a new collective fills."""
+    return per_byte * head.type.bytes if per_byte and Transfer.of(head) else 0
+
+
+def _entry(value: Value) -> tuple[list[int] | None, int]:
+    """How the parameters of an op's regions vary, and how the decision to enter them does."""
+    masks = [x.varies for x in value.args]
+    if isinstance(value.op, ir.While):
+        return value.op.inside(masks)
+    if isinstance(value.op, ir.Case):
+        return [mask | masks[0] for mask in masks[1:]], masks[0]
+    return None, ir.EVERYWHERE
+
+
+def _communicates(block: Block) -> int:
+    """The digits along which a block's collectives run."""
+    mask = 0
+    for value in block.values:
+        if transfer := Transfer.of(value.head):
+            mask |= transfer.axes.mask
+        for region in value.op.regions if isinstance(value.op, ir.Nested) else ():
+            mask |= _communicates(region)
+    return mask

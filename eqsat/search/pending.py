@@ -1,0 +1,101 @@
+"""Where a reduction over ranks could happen instead: later, or earlier.
+
+Each value gets one term for "itself before its reduction". Keeping every such term would multiply
+them at each sum.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from eqsat import ir
+from eqsat.ir import Axes, Reducer, Value
+from eqsat.rewrite.families import ignores
+
+
+class Partial(NamedTuple):
+    """What gives a value once it is reduced."""
+
+    term: Value
+    reducer: Reducer
+    operands: tuple[Value, ...]  # those of the value's operands whose reduction it defers
+
+
+class Pending:
+    def __init__(self, axes: Axes) -> None:
+        self.axes = axes.sorted()
+        self.partials: dict[Value, Partial] = {}
+
+    def defer(self, values: Iterable[Value], restates: Mapping[Value, Value]) -> None:
+        """Carry reductions forward through these values, which come operands first."""
+        partials, mask = self.partials, self.axes.mask
+        for value in values:
+            op = value.op
+            if isinstance(op, ir.AllReduce) and op.axes == self.axes:
+                partials[value] = Partial(value.args[0], op.reducer, ())
+            elif not value.varies & mask and any([x in partials for x in value.args]):
+                if partial := self._through(value):
+                    partials[value] = partial
+            if value in partials and value in restates:
+                partials.setdefault(restates[value], partials[value]._replace(operands=(value,)))
+
+    def later(self) -> list[Value]:
+        """Deferred reductions that merge with another or move less, and those that lead to them."""
+        useful: set[Value] = set()
+        for value, partial in reversed(self.partials.items()):
+            shrinks = any(value.type.bytes < x.type.bytes for x in partial.operands)
+            if value in useful or shrinks or len(partial.operands) > 1:
+                useful.add(value)
+                useful.update(partial.operands)
+        return [self.reduced(value) for value in self.partials if value in useful]
+
+    def reduced(self, value: Value) -> Value:
+        partial = self.partials[value]
+        return ir.all_reduce(partial.term, self.axes, partial.reducer)
+
+    def earlier(self, reductions: Iterable[Value]) -> Iterator[tuple[Value, Value]]:
+        """Each all_reduce, and the same with the reduction moved before the op that it is of."""
+        seen: set[Value] = set()
+        stack = list(reductions)
+        while stack:
+            total = stack.pop()
+            reduction, (value,) = total.op, total.args
+            assert isinstance(reduction, ir.AllReduce)
+            if total in seen or not ignores(value.op, self.axes):
+                continue
+            seen.add(total)
+            varying = {i for i, x in enumerate(value.args) if x.varies & self.axes.mask}
+            for group in value.op.linear(reduction.reducer, *value.head.operands):
+                if varying and varying <= set(group):
+                    operands = [reduction(x) if i in group else x for i, x in enumerate(value.args)]
+                    stack += [operands[i] for i in group]
+                    yield total, value.head(*operands)
+                    break
+
+    def _through(self, value: Value) -> Partial | None:
+        op, partials = value.op, self.partials
+        largest = max((x for x in value.args if x in partials), key=lambda x: x.type.bytes)
+        reducer = partials[largest].reducer
+        if isinstance(op, ir.Convert):
+            widens = reducer is ir.SUM and largest.dtype.is_float and op.dtype.holds(largest.dtype)
+            return (
+                Partial(ir.Widen(op.dtype)(partials[largest].term), reducer, (largest,))
+                if widens
+                else None
+            )
+        for group in op.linear(reducer, *value.head.operands) if ignores(op, self.axes) else ():
+            terms = {i: value.args[i] for i in group if not _is_zero(value.args[i])}
+            if largest in terms.values() and all(
+                x in partials and partials[x].reducer is reducer for x in terms.values()
+            ):
+                operands = [partials[x].term if i in terms else x for i, x in enumerate(value.args)]
+                return Partial(value.head(*operands), reducer, tuple(dict.fromkeys(terms.values())))
+        return None
+
+    def zeros(self, terms: Iterable[Value]) -> Iterator[Value]:
+        """The reductions of the zeros that these deferred reductions take in."""
+        for total in terms:
+            yield from (total.op(x) for x in total.args[0].args if _is_zero(x))
+
+
+def _is_zero(value: Value) -> bool:
+    return isinstance(value.op, ir.Constant) and not any(value.op.data)

@@ -1,0 +1,113 @@
+"""From a block to an e-graph of the programs that equal it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from eqsat import ir
+from eqsat.ir import Axes, Function, Value
+from eqsat.rewrite import Context, Instance, Step, Trigger
+from eqsat.search.egraph import EGraph, Frozen
+from eqsat.search.matcher import Matcher
+from eqsat.search.seeds import picks, placements
+from eqsat.search.settings import Settings
+from eqsat.search.terms import restate, unknown
+
+SATURATED, NODE_LIMIT, ITERATION_LIMIT, TIME_LIMIT = (
+    "saturated",
+    "node limit",
+    "iteration limit",
+    "time limit",
+)
+_NODES = 20_000  # e-nodes that any program may reach, besides this many for each seeded term:
+_NODES_PER_TERM = 6
+_ITERATIONS = 60
+
+
+@dataclass(frozen=True)
+class Space:
+    """A saturated e-graph. It can be kept, and extracted from under any cost model."""
+
+    function: Function
+    graph: Frozen
+    context: Context
+    steps: tuple[Step, ...]  # the equations in it that no rule made
+    stop_reason: str
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.graph.nodes))
+
+    def equal(self, a: Value, b: Value) -> bool:
+        """Whether two terms are in the e-graph, and in one class."""
+        return (eclass := self.find(a)) is not None and eclass == self.find(b)
+
+    def find(self, term: Value) -> int | None:
+        """The class that holds a term."""
+        classes = self.graph.class_of
+        if term not in classes:
+            table = {node: c for c, nodes in enumerate(self.graph.nodes) for node in nodes}
+            for value in ir.walk([term]):
+                children = tuple(classes.get(x, -1) for x in value.args)
+                if (value.head, children) in table:
+                    classes[value] = table[value.head, children]  # type: ignore[index]
+        return classes.get(term)
+
+
+def saturate(
+    function: Function, settings: Settings, also: Iterable[Value] = (), *, place: bool = True
+) -> Space:
+    """``also`` are further terms to start from. Without ``place``, no others are seeded."""
+    block = function.body
+    with settings.phase("seed"):
+        matcher = Matcher(settings, Context(_groups(function, block.values)))
+        terms = restate(block, matcher)
+        context = matcher.context = Context(_groups(function, terms.given))
+        seeds, steps = [*terms.seeds, *picks(block), *also], []
+        for axes in context.groups if place else ():
+            found = placements(block, terms, axes, _hints(function, axes), settings)
+            seeds += found.terms
+            steps += found.steps
+    with settings.phase("saturate"):
+        egraph = EGraph(matcher.watched())
+        egraph.add(terms.given)
+        known = set(terms.given)
+        for value in unknown(seeds, known):
+            known.add(value)
+            egraph.add([value])
+        for step in steps:
+            egraph.union(step.source, step.target)
+        installed: set[tuple[Instance, bool]] = set()
+
+        def install(instance: Instance, nearby: bool) -> None:
+            if (instance, nearby) not in installed:
+                installed.add((instance, nearby))
+                egraph.install(instance, nearby)
+
+        for instance in terms.instances:
+            install(instance, True)
+        reason, limit = ITERATION_LIMIT, settings.effort * _NODES + _NODES_PER_TERM * len(known)
+        for _ in range(max(1, round(settings.effort * _ITERATIONS))):
+            changed = egraph.step()
+            if settings.out_of_time or egraph.size > limit:
+                reason = TIME_LIMIT if settings.out_of_time else NODE_LIMIT
+                break
+            count = len(installed)
+            for direction, instance in matcher.in_egraph(*egraph.news()):
+                install(instance, not direction.trigger & Trigger.ALWAYS)
+            if not changed and count == len(installed):
+                reason = SATURATED
+                break
+        return Space(function, egraph.freeze(), context, tuple(steps), reason)
+
+
+def _groups(function: Function, values: Sequence[Value]) -> tuple[Axes, ...]:
+    """The axes that the program communicates or is sharded over, and those of its mesh."""
+    ops = {value.op: None for value in values if isinstance(value.op, ir.OnAxes) and value.args}
+    used = [op.axes for op in ops if not isinstance(op, ir.CollectivePermute)]
+    return tuple(axes for axes in dict.fromkeys([*used, *function.mesh.axes.values()]) if axes)
+
+
+def _hints(function: Function, axes: Axes) -> dict[Value, int]:
+    """The dimension of each parameter that is split over ``axes``."""
+    pairs = zip(function.body.params, function.in_shardings or (), strict=False)
+    return {x: d for x, layout in pairs for d, split in enumerate(layout) if not axes - split}

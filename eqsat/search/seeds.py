@@ -1,0 +1,169 @@
+"""Which terms to offer the rules whose other side could be anything.
+
+``x = all_gather(all_slice(x))`` holds of every replicated value, its own slices included, and
+running it freely never ends. It is seeded once, for the values of the program and the whole tensors
+that they are slices of, along one group of axes at a time. The e-graph is then linear in the
+program. A seed is only a term, so none of this bears on soundness.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from eqsat import ir
+from eqsat.ir import Axes, Block, Value
+from eqsat.rewrite import Picked, Step
+from eqsat.rewrite.families import ignores
+from eqsat.search.lift import Lift
+from eqsat.search.pending import Pending
+from eqsat.search.settings import Settings
+from eqsat.search.sums import regroup
+from eqsat.search.terms import Terms, unknown
+
+Place = tuple[Value, int]  # a dimension of a value
+
+
+@dataclass
+class Seeds:
+    terms: list[Value] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)  # equations that no rule would reach
+
+
+def placements(
+    block: Block, terms: Terms, axes: Axes, hints: Mapping[Value, int], settings: Settings
+) -> Seeds:
+    """Other places for the collectives over ``axes``. ``hints`` say how parameters are sharded."""
+    seeds, mask = Seeds(), axes.mask
+    communicates = any(
+        isinstance(v.op, ir.Collective) and v.op.axes.mask == mask for v in terms.given
+    )
+    lift = Lift(terms if communicates else Terms(), axes, hints)
+
+    # The values that every rank of a group would hold alike.
+    known, values, same = set(terms.given), list(terms.given), dict(terms.restates)
+
+    def include(*roots: Value) -> list[Value]:
+        start = len(values)
+        for value in unknown(roots, known):
+            known.add(value)
+            values.append(value)
+        return values[start:]
+
+    include(*lift.whole.values(), *lift.totals.values())
+    pending = Pending(axes)
+    pending.defer(values, same)
+    roots = [*block.roots, *(lift.whole[x] for x in block.roots if x in lift.whole)]
+    shared = [v for v in values if not v.varies & mask]
+    for step in regroup(shared, roots, pending.partials):
+        if settings.allows(ir.SUM.exact(step.source.dtype)):
+            seeds.steps.append(step)
+            same[step.target] = step.source
+            pending.defer(include(step.target), {})
+    later = pending.later()
+    seeds.terms += [*later, *pending.zeros(later)]
+    reductions = [v for v, partial in pending.partials.items() if not partial.operands]
+    for total, moved in pending.earlier(reductions):
+        include(moved)
+        same[moved] = total
+    for value in values:
+        if isinstance(value.op, ir.AllReduce) and value.args[0] in lift.totals:
+            same[lift.totals[value.args[0]]] = value
+
+    shared = [v for v in values if not v.varies & mask and v.type.is_tensor]
+    colours = _Colours(shared, same, axes)
+    active = {colours[place] for place in _sharded(values, lift, axes)}
+    joints = _joints(shared, values, block, lift)
+    for value in shared:
+        for dim, size in enumerate(value.shape):
+            if (
+                isinstance(size, int)
+                and size
+                and size % axes.size == 0
+                and colours[value, dim] in active
+            ):
+                shard = ir.all_slice(value, axes, dim)
+                seeds.terms.append(ir.all_gather(shard, axes, dim) if value in joints else shard)
+    seeds.terms += values[len(terms.given) :]
+    return seeds
+
+
+class _Colours:
+    """Dimensions that ops carry into one another have one colour, and are worth slicing together."""
+
+    def __init__(self, values: Sequence[Value], same: Mapping[Value, Value], axes: Axes) -> None:
+        self._parent: dict[Place, Place] = {}
+        for value in values:
+            for factor in value.head.factors if ignores(value.op, axes) else ():
+                pairs = zip((value, *value.args), (factor.result, *factor.operands), strict=True)
+                self._join([(x, d) for x, d in pairs if d is not None and x.shape[d] != 1])
+        for a, b in same.items():
+            for dim in range(a.type.rank):
+                self._join([(a, dim), (b, dim)])
+
+    def __getitem__(self, place: Place) -> Place:
+        parent, root = self._parent, place
+        while root in parent:
+            root = parent[root]
+        while place in parent and parent[place] != root:
+            parent[place], place = root, parent[place]
+        return root
+
+    def _join(self, places: list[Place]) -> None:
+        roots = [self[place] for place in places]
+        for root in roots[:-1]:
+            if root != roots[-1]:
+                self._parent[root] = roots[-1]
+
+
+def _sharded(values: Sequence[Value], lift: Lift, axes: Axes) -> Iterator[Place]:
+    """Dimensions along which something is sharded already, or would gain by it."""
+    yield from ((whole, lift.dim[value]) for value, whole in lift.whole.items())
+    for value in values:
+        op = value.op
+        if isinstance(op, ir.OnAxes) and op.axes.mask == axes.mask:
+            if isinstance(op, ir.AllSlice):
+                yield value.args[0], op.dim
+            elif isinstance(op, ir.AllGather):
+                yield value, op.dim
+            elif isinstance(op, ir.AllReduce):
+                yield from ((value, dim) for dim in range(value.type.rank))
+        elif isinstance(op, ir.Bilinear) and not value.varies & axes.mask:
+            yield from ((value, dim) for dim in range(value.type.rank))
+
+
+def _joints(
+    shared: Sequence[Value], values: Sequence[Value], block: Block, lift: Lift
+) -> set[Value]:
+    """Where a collective may go: anywhere but inside a chain of elementwise ops of one size."""
+    uses = Counter([*block.roots, *(x for value in values for x in value.args)])
+    for value, whole in lift.whole.items():
+        uses[whole] += sum(user not in lift.whole for user in block.users.get(value, ()))
+    uses.update(lift.whole[x] for x in block.roots if x in lift.whole)
+    inside = {
+        x
+        for value in shared
+        if isinstance(value.op, ir.Elementwise)
+        for x in value.args
+        if uses[x] == 1 and x.op.fusible and value.type.bytes <= x.type.bytes
+    }
+    return {v for v in shared if v not in inside and not isinstance(v.op, ir.Generated)}
+
+
+def picks(block: Block) -> list[Value]:
+    """Static slices, moved up through each value of which nothing but that slice is used."""
+    wanted: dict[Value, set[ir.Op | None]] = {value: set() for value in block.values}
+    for root in block.roots:
+        wanted[root].add(None)
+    seeds = []
+    for value in reversed(block.values):
+        slices: Sequence[ir.Op | None] = [None] * len(value.args)
+        if len(wanted[value]) == 1 and (op := next(iter(wanted[value]))):
+            seeds.append(op(value))
+            if picked := Picked.of(value.head, seeds[-1].head):
+                slices = picked.slices
+                seeds += [part(x) for part, x in zip(slices, value.args, strict=True) if part]
+        if isinstance(value.op, ir.Slice) and not any(slices):
+            slices = [value.op]
+        for operand, part in zip(value.args, slices, strict=True):
+            wanted[operand].add(part)
+    return seeds

@@ -1,0 +1,39 @@
+"""What a search may use, and how much work it may do."""
+
+import contextlib
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from eqsat.cost import CostModel
+from eqsat.rewrite import Numerics, Rule
+
+
+@dataclass(frozen=True)
+class Settings:
+    rules: tuple[Rule, ...]
+    model: CostModel
+    numerics: Numerics = Numerics.REASSOCIATE
+    effort: float = 1  # scales every budget. Budgets count work, so all machines agree.
+    deadline: float = math.inf  # on ``time.monotonic``
+    kernels: bool = False  # whether the result's format can express kernels
+    batches: bool = True  # and one collective with several operands
+    progress: Callable[[str], None] | None = field(default=None, compare=False)
+    seconds: Counter[str] = field(default_factory=Counter, compare=False)  # spent in each phase
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    def allows(self, exact: bool) -> bool:
+        return exact or self.numerics is Numerics.REASSOCIATE
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        if self.progress:
+            self.progress(name)
+        start = time.perf_counter()
+        yield
+        self.seconds[name] += time.perf_counter() - start  # type: ignore[assignment]

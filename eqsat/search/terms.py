@@ -1,0 +1,62 @@
+"""The terms that an e-graph starts from: a program's, and their restatements."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from eqsat.ir import Block, Value
+from eqsat.rewrite import Instance, Trigger
+from eqsat.search.matcher import Matcher
+
+_RESTATEMENTS = 3  # how often a restatement is restated in its turn
+
+
+@dataclass
+class Terms:
+    """``given`` has operands first, and each restatement before the users of what it restates."""
+
+    given: list[Value] = field(default_factory=list)
+    restates: dict[Value, Value] = field(default_factory=dict)  # from a restatement to the first
+    seeds: list[Value] = field(default_factory=list)  # further terms, which nothing builds on
+    instances: dict[Instance, None] = field(default_factory=dict)  # that equate those
+
+
+def restate(block: Block, matcher: Matcher) -> Terms:
+    """Apply the rules that run on the program as it is written."""
+    terms = Terms()
+    known: set[Value] = set()
+
+    def give(value: Value, depth: int) -> None:
+        known.add(value)
+        terms.given.append(value)
+        for direction, instance, target in matcher.in_term(value):
+            terms.instances[instance] = None
+            if (
+                direction.trigger & Trigger.RESTATED
+                and depth < _RESTATEMENTS
+                and target not in known
+            ):
+                terms.restates[target] = terms.restates.get(value, value)
+                for new in unknown([target], known):
+                    if new not in known:
+                        give(new, depth + 1)
+            else:
+                terms.seeds.append(target)
+
+    for value in block.values:
+        if value not in known:
+            give(value, 0)
+    return terms
+
+
+def unknown(terms: Iterable[Value], known: set[Value]) -> Iterator[Value]:
+    """What ``known`` lacks of these terms, operands first. The caller adds each as it comes."""
+    for term in terms:
+        stack = [term]
+        while stack:
+            top = stack[-1]
+            if top in known:
+                stack.pop()
+            elif missing := [x for x in top.args if x not in known]:
+                stack += missing
+            else:
+                yield stack.pop()
