@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from eqsat.api.builder import build as build
+    from eqsat.api.execute import check as check
+    from eqsat.api.execute import run as run
     from eqsat.api.files import load as load
     from eqsat.api.optimize import Result as Result
     from eqsat.api.optimize import optimize as optimize
@@ -21,6 +23,8 @@ _HOMES = {
     "Program": "ir",
     "build": "api.builder",
     "Result": "api.optimize",
+    "check": "api.execute",
+    "run": "api.execute",
     "load": "api.files",
     "optimize": "api.optimize",
 }

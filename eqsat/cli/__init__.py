@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from eqsat import __version__
 from eqsat.errors import EqsatError
 
-COMMANDS = ("optimize",)
+COMMANDS = ("optimize", "check",)
 
 
 def parser() -> argparse.ArgumentParser:

@@ -12,13 +12,14 @@ from typing import Any
 from eqsat.errors import Unsupported
 
 _lock = threading.Lock()
-_process: "subprocess.Popen[bytes] | None" = None
+# Partitioning forks, which a process that has run a program cannot do, so each has its own lane.
+_processes: "dict[str, subprocess.Popen[bytes]]" = {}
 
 
-def call(function: str, *args: object) -> Any:
+def call(function: str, *args: object, lane: str = "read") -> Any:
     """Call a function of ``eqsat.formats.xla``. Any failure is raised as ``Unsupported``."""
     with _lock:
-        process = start()
+        process = start(lane)
         assert process.stdin and process.stdout
         try:
             pickle.dump((function, args), process.stdin)
@@ -35,11 +36,10 @@ def call(function: str, *args: object) -> Any:
     return result
 
 
-def start() -> "subprocess.Popen[bytes]":
+def start(lane: str = "read") -> "subprocess.Popen[bytes]":
     """Start the worker if it is not running. Its imports then overlap with the caller's work."""
-    global _process
-    if _process is None:
-        _process = subprocess.Popen(
+    if lane not in _processes:
+        _processes[lane] = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -47,16 +47,14 @@ def start() -> "subprocess.Popen[bytes]":
             env=os.environ
             | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "XLA_FLAGS": ""},
         )
-    return _process
+    return _processes[lane]
 
 
 @atexit.register
 def _stop() -> None:
-    global _process
-    if _process is not None:
-        with contextlib.suppress(OSError), _process:
-            _process.kill()
-        _process = None
+    while _processes:
+        with contextlib.suppress(OSError), _processes.popitem()[1] as process:
+            process.kill()
 
 
 def _serve() -> None:

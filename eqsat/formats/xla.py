@@ -1,5 +1,6 @@
 """Every call into XLA through JAX's private modules. Importing this does not import JAX."""
 
+import faulthandler
 import functools
 import tempfile
 from importlib import import_module
@@ -12,6 +13,7 @@ import numpy as np
 from jaxlib import _jax, xla_client
 
 _hlo = import_module("jaxlib._hlo" if find_spec("jaxlib._hlo") else "jaxlib._jax")
+_RUN_SECONDS = 120
 _PARTITIONING = "shardy-xla,spmd-partitioning,flatten-call-graph"
 
 
@@ -35,6 +37,40 @@ def compile_for_cpu(text: str, options: Any) -> Any:
     """A loaded executable. The text must have been verified."""
     client = cpu_client(options.num_replicas * options.num_partitions)
     return client.compile_and_load(text, _jax.DeviceList(tuple(client.devices())), options)
+
+
+@functools.lru_cache(256)
+def _executable(text: str, partitions: int, replicas: int) -> Any:
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_x64", True)
+    if "@lapack_" in text:
+        import_module("jax._src.lax.linalg")  # registers the custom calls
+        import_module("jaxlib.lapack")._lapack.initialize()
+    return compile_for_cpu(text, compile_options(partitions, replicas))
+
+
+def execute(text: str, partitions: int, replicas: int, inputs: list[list[Any]]) -> list[list[Any]]:
+    """Each device's shard of each result, from its shard of each input. Call it in the worker."""
+    import jax
+
+    executable = _executable(text, partitions, replicas)
+    devices = executable.local_devices()
+    # The executable takes each device's buffer as it is, whatever sharding is claimed for it.
+    claimed = jax.NamedSharding(jax.sharding.Mesh(np.array(devices), ("devices",)), jax.P())
+    arguments = [
+        jax.make_array_from_single_device_arrays(
+            held[0].shape, claimed, list(map(jax.device_put, map(np.array, held), devices))
+        )
+        for held in inputs
+    ]
+    faulthandler.dump_traceback_later(_RUN_SECONDS, exit=True)  # a loop may never end
+    try:
+        results = executable.execute_sharded(arguments).disassemble_into_single_device_arrays()
+        return [list(map(np.array, held)) for held in results]
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def hlo_to_stablehlo(text: str) -> bytes:

@@ -101,7 +101,12 @@ class Reducing(Collective, abstract=True):
         return super().infer(*xs)
 
     def total(self, out: Type, xs: Sequence[Array]) -> Array:
-        return functools.reduce(functools.partial(self.reducer.op.evaluate, out), xs)
+        """Combines in the order of the ranks, whatever the order of the axes."""
+        ranks = [0]
+        for stride, size in self.axes.digits:
+            ranks = [rank + i * stride for rank in ranks for i in range(size)]
+        terms = [xs[i] for i in np.argsort(ranks)]
+        return functools.reduce(functools.partial(self.reducer.op.evaluate, out), terms)
 
     def linear(self, reducer: Reducer, *xs: Type) -> Iterable[tuple[int, ...]]:
         return [(0,)] * (reducer is self.reducer)

@@ -1,7 +1,7 @@
 """Ops that combine elements along dimensions."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -102,8 +102,23 @@ class Fold(Reduction):
         return [Factor((d,) * n + (None,) * n, e) for e, d in dims]
 
 
+def _matmul_in_order(lhs: Array, rhs: Array) -> Array:
+    """numpy's own order of summation depends on the other dimensions."""
+    total = np.asarray(lhs[..., :0] @ rhs[..., :0, :])
+    for k in range(lhs.shape[-1]):
+        total = total + lhs[..., k, None] * rhs[..., None, k, :]
+    return total
+
+
 class Bilinear(Op, abstract=True):
     """A sum of products, which runs on the matrix units."""
+
+    def contract(self, matmul: Callable[[Array, Array], Array], out: Type, *xs: Array) -> Array:
+        """The op's meaning in terms of a batched matrix product."""
+        raise NotImplementedError
+
+    def evaluate(self, out: Type, *xs: Array) -> Array:
+        return self.contract(_matmul_in_order, out, *xs)
 
     def linear(self, reducer: Reducer, *xs: Type) -> Iterable[tuple[int, ...]]:
         out = self.infer(*xs).dtype
@@ -133,7 +148,7 @@ class Dot(Bilinear):
             shape += [*sizes] * (result is not None)
         return Type(tuple(shape), self.dtype)
 
-    def evaluate(self, out: Type, *xs: Array) -> Array:
+    def contract(self, matmul: Callable[[Array, Array], Array], out: Type, *xs: Array) -> Array:
         def matrices(x: Array, *groups: Sequence[int]) -> Array:
             shape = [math.prod(x.shape[d] for d in group) for group in groups]
             return _accumulator(x, out).transpose([d for g in groups for d in g]).reshape(shape)
@@ -141,7 +156,7 @@ class Dot(Bilinear):
         left, right = self.free(xs[0].ndim, xs[1].ndim)
         lhs = matrices(xs[0], self.lhs_batch, left, self.lhs_contracting)
         rhs = matrices(xs[1], self.rhs_batch, self.rhs_contracting, right)
-        return np.asarray(lhs @ rhs).reshape(out.concrete)
+        return matmul(lhs, rhs).reshape(out.concrete)
 
     def factors(self, *xs: Type) -> Iterable[Factor]:
         left, right = self.free(xs[0].rank, xs[1].rank)
@@ -191,7 +206,7 @@ class Convolution(Bilinear):
         shape = [batch, outputs, *(max(0, (n - (w - 1) * d - 1) // s + 1) for n, w, d, s in steps)]
         return Type(tuple(shape[i] for i in np.argsort(self.out_dims)), self.dtype)
 
-    def evaluate(self, out: Type, *xs: Array) -> Array:
+    def contract(self, matmul: Callable[[Array, Array], Array], out: Type, *xs: Array) -> Array:
         lhs, rhs = (_accumulator(x, out) for x in xs)
         padded = self._padded(Type(lhs.shape, out.dtype))
         lhs = self._pad().evaluate(padded, lhs.transpose(self.lhs_dims), np.zeros((), lhs.dtype))
@@ -203,7 +218,7 @@ class Convolution(Bilinear):
             steps = zip(tap, self.rhs_dilation, self.strides, space, strict=True)
             seen = lhs[:, :, *(slice(t * d, t * d + n * s, s) for t, d, s, n in steps)]
             weights = rhs[:, :, *tap].reshape(groups, outputs // groups, inputs)
-            total = total + weights @ seen.reshape(batch, groups, inputs, math.prod(space))
+            total = total + matmul(weights, seen.reshape(batch, groups, inputs, math.prod(space)))
         return total.reshape(batch, outputs, *space).transpose(*np.argsort(self.out_dims))
 
     def factors(self, *xs: Type) -> Iterable[Factor]:

@@ -1,0 +1,145 @@
+"""Running programs, and comparing them by their results."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from eqsat import backends, ir
+from eqsat.api.files import Source, load
+from eqsat.backends import Job, PerRank, shards
+from eqsat.backends.job import Surroundings
+from eqsat.backends.size import too_large
+from eqsat.checking.equivalence import Subject, Verdict, compare
+from eqsat.errors import EqsatError, Unsupported
+from eqsat.ir import Array, Function, Program, Type
+from eqsat.rewrite import Numerics
+
+
+def run(
+    program: Source, inputs: Sequence[Any], *, backend: str = "numpy", function: str | None = None
+) -> list[Any]:
+    """The results of ``main``, or of the function of that name. Side effects are left out.
+
+    If the function has shardings, each input and result is a global array. Otherwise each is a list
+    with an array for each rank; a program for one rank also takes and gives plain arrays.
+    """
+    program = load(program)
+    f = program.main if function is None else _named(program, function)
+    if len(inputs) != len(f.body.params):
+        raise EqsatError(f"{f.name} takes {len(f.body.params)} inputs, not {len(inputs)}")
+    arguments = [_argument(f, i, x) for i, x in enumerate(inputs)]
+    job = Job(f.body, f.mesh.size, arguments, surroundings=_surroundings(program))
+    results = backends.run(job, backend).results
+    if f.out_shardings is not None:
+        return list(map(shards.join, results, f.out_shardings))
+    return [np.array(x[0]) if len(x) == 1 else list(map(np.array, x)) for x in results]
+
+
+def fits(program: Source) -> bool:
+    """Whether a program is small enough for ``check`` to run it."""
+    return not any(map(too_large, load(program).functions))
+
+
+def check(
+    a: Source,
+    b: Source,
+    *,
+    backend: str = "numpy",
+    numerics: Numerics | str = Numerics.REASSOCIATE,
+    seed: int = 0,
+) -> Verdict:
+    """Run two programs on the same seeded inputs, and compare what every rank holds."""
+    if numerics not in list(Numerics):
+        raise EqsatError(f"numerics is {' or '.join(Numerics)}, not {numerics!r}")
+    backends.require_known(backend)
+    first, second = load(a), load(b)
+    if not (first.whole and second.whole and first.functions):
+        if str(first) == str(second):
+            return Verdict("equal", "they are the same program")
+        if not _same_outside_functions(first, second):
+            why = "; ".join(dict.fromkeys(first.notes + second.notes))
+            return Verdict("cannot tell", f"they differ in parts that eqsat does not model ({why})")
+    names = [sorted(f.name for f in program.functions) for program in (first, second)]
+    several = max(map(len, names)) > 1
+    if several and (lone := sorted(set(names[0]) ^ set(names[1]))):
+        return Verdict("different", f"only one has a function {lone[0]}", lone[0])
+    around, verdicts = (_surroundings(first), _surroundings(second)), []
+    for f in first.functions:
+        pair = f, _named(second, f.name) if several else second.functions[0]
+        exact = numerics == Numerics.EXACT
+        x, y = (Subject(g, exact, backend, s) for g, s in zip(pair, around, strict=True))
+        verdict = replace(compare(x, y, seed), function=f.name)
+        if several and not verdict:
+            verdict = replace(verdict, reason=f"in {f.name}, {verdict.reason}")
+        if verdict.outcome == "different":
+            return verdict
+        verdicts.append(verdict)
+    worst = max(verdicts, key=lambda verdict: verdict.exit_code)
+    if several and worst:
+        return Verdict(
+            "equal", f"all {len(verdicts)} functions; in {worst.function}, {worst.reason}"
+        )
+    return worst
+
+
+def _named(program: Program, name: str) -> Function:
+    found = {f.name: f for f in program.functions}
+    if name not in found:
+        raise EqsatError(
+            f"the program has no function {name!r}; it has {', '.join(found) or 'none'}"
+        )
+    return found[name]
+
+
+def _same_outside_functions(a: Program, b: Program) -> bool:
+    """Whether the first's functions give the same text in either file."""
+    if not a.functions or [f.name for f in a.functions] != [f.name for f in b.functions]:
+        return False
+    # A file is printed afresh only for functions that it was not read with.
+    renamed = tuple(replace(f, name=f"{f.name}'", locations={}) for f in a.functions)
+    try:
+        return a.frame.write(renamed) == b.frame.write(renamed)
+    except (EqsatError, ValueError):
+        return False
+
+
+def _surroundings(program: Program) -> Surroundings:
+    blocks = [f.body for f in program.functions]
+    for block in blocks:
+        for value in block.values:
+            if isinstance(value.op, ir.Opaque):
+                from eqsat.backends import xla
+
+                return xla.surroundings(program)
+            blocks += value.op.regions if isinstance(value.op, ir.Nested) else ()
+    return Surroundings()
+
+
+def _argument(f: Function, index: int, given: Any) -> PerRank:
+    type, ranks, what = f.body.params[index].type, f.mesh.size, f"input {index}"
+    if not type.is_tensor:
+        raise Unsupported(f"{what} is a {type}, not a tensor")
+    if f.in_shardings is not None:
+        sharding = f.in_shardings[index]
+        return shards.split(_array(given, ir.global_type(type, sharding), what), sharding, ranks)
+    if ranks == 1 and np.ndim(given) == type.rank:
+        given = [given]
+    if np.ndim(given[:1] if isinstance(given, Sequence) else given) == 0 or len(given) != ranks:
+        raise EqsatError(f"{what} must be {ranks} arrays of type {type}, one for each rank")
+    return [_array(x, type, f"{what} of rank {rank}") for rank, x in enumerate(given)]
+
+
+def _array(given: Any, type: Type, what: str) -> Array:
+    try:
+        x = np.asarray(given)
+        if x.shape != type.concrete:
+            hint = "" if type.is_static else f" with sizes {list(type.concrete)} (set by dims=)"
+            raise ValueError(f"its shape is {list(x.shape)}{hint and ', and eqsat runs it'}{hint}")
+        cast = x.astype(type.dtype.numpy, copy=False)
+        if type.dtype.kind not in ("float", "complex") and not np.array_equal(cast, x):
+            raise ValueError("it has values that the type cannot hold")
+    except (TypeError, ValueError) as problem:
+        raise EqsatError(f"{what} must be {type}: {problem}") from None
+    return cast
