@@ -136,7 +136,9 @@ class Take(Indexed):
     def infer(self, *xs: Type) -> Type:
         table, indices = xs
         self.check(table.shape, indices)
-        require(all(map(at_most, self.sizes, table.shape)), "the window does not fit")
+        spans = zip(self.sizes, table.shape, strict=True)
+        fits = all(at_most(size, n) or (size == 1 and n != 0) for size, n in spans)
+        require(fits, "the window does not fit")
         shape = {w: self.sizes[d] for d, w in self.spanned(table.rank).items()}
         shape |= {w: indices.shape[d] for d, w in self.batched(indices.rank).items()}
         distinct_dims(list(shape), len(shape))
