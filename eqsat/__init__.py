@@ -7,7 +7,9 @@ if TYPE_CHECKING:
     from eqsat.api.builder import build as build
     from eqsat.api.execute import check as check
     from eqsat.api.execute import run as run
+    from eqsat.api.files import convert as convert
     from eqsat.api.files import load as load
+    from eqsat.api.files import save as save
     from eqsat.api.optimize import Result as Result
     from eqsat.api.optimize import optimize as optimize
     from eqsat.errors import EqsatError as EqsatError
@@ -25,7 +27,9 @@ _HOMES = {
     "Result": "api.optimize",
     "check": "api.execute",
     "run": "api.execute",
+    "convert": "api.files",
     "load": "api.files",
+    "save": "api.files",
     "optimize": "api.optimize",
 }
 __all__ = list(_HOMES)

@@ -1,25 +1,125 @@
-"""Programs from whatever users hold them in."""
+"""Programs from whatever users hold them in, and back into files."""
 
+import contextlib
 import os
-from collections.abc import Mapping
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from eqsat.errors import EqsatError
+from eqsat.formats import limits
 from eqsat.formats.detect import read
 from eqsat.ir import Program
 
-Source: TypeAlias = Program | str | os.PathLike[str]
+STANDARD_STREAM = "-"
 
 
-def load(source: Source, *, dims: Mapping[str, int] | None = None) -> Program:
-    """Read a program from a path or from its text. ``dims`` are hints for symbolic sizes."""
+class Lowered(Protocol):
+    """What ``jax.jit(f).lower(...)`` returns."""
+
+    def as_text(self, *, debug_info: bool) -> str: ...
+
+
+class Exported(Protocol):
+    """What ``jax.export.export`` returns."""
+
+    def mlir_module(self) -> str: ...
+
+
+File: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = Program | File | bytes | bytearray | Lowered | Exported
+
+
+def load(
+    source: Source,
+    *,
+    dims: Mapping[str, int] | None = None,
+    mlir_opt: str | None = None,
+    split_input_file: bool = False,
+) -> Program:
+    """Read a program in any format, which is told from its content.
+
+    ``source`` is a path, ``"-"`` for standard input, text, bytes, or a ``Lowered`` or ``Exported``
+    of JAX. ``dims`` are hints for symbolic sizes. ``mlir_opt`` is the tool that reads linalg and
+    shard in custom syntax. With ``split_input_file``, a line ``// -----`` separates modules.
+    """
     if isinstance(source, Program):
         return source
-    if isinstance(source, str) and "\n" in source:
-        return read(source, "<text>", dims or {})
+    for name, size in (dims or {}).items():
+        if not isinstance(size, int) or not 0 < size < 1 << 63:
+            raise EqsatError(f"the size {name} must be a positive integer, not {size!r}")
+    return read(*_contents(source), dims or {}, mlir_opt, split_input_file)
+
+
+def convert(source: Source, to: str, *, mlir_opt: str | None = None) -> Program:
+    """The same program in another format: stablehlo, mhlo, hlo, mlir or eqs."""
+    from eqsat.formats import convert
+
+    return convert.convert(load(source, mlir_opt=mlir_opt), to, mlir_opt)
+
+
+def save(content: object, path: File) -> None:
+    """Write ``str(content)``. The file holds its old text or all of the new, never a part."""
+    data = str(content).encode()
+    with _naming(path):
+        if path == STANDARD_STREAM:
+            sys.stdout.flush()
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+        elif Path(path).exists() and not Path(path).is_file():  # a device or a pipe
+            Path(path).write_bytes(data)
+        else:
+            _replace(Path(os.path.realpath(path)), data)
+
+
+def _replace(target: Path, data: bytes) -> None:
+    draft = target.with_name(f".eqsat-{secrets.token_hex(8)}")
     try:
-        text = Path(source).read_text("utf-8-sig")
-    except (OSError, UnicodeError) as problem:
-        raise EqsatError(f"{source}: {problem}") from None
-    return read(text, str(source), dims or {})
+        with draft.open("xb") as file:
+            if target.exists():
+                target.open("ab").close()  # renaming alone would overwrite a read-only file
+                shutil.copymode(target, draft)
+            file.write(data)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _contents(source: Any) -> tuple[str | bytes, str]:
+    """The data, and what to call it in errors."""
+    if isinstance(source, bytes | bytearray):
+        return bytes(source), "<bytes>"
+    if hasattr(source, "compiler_ir"):
+        return source.as_text(debug_info=True), "<lowered>"
+    if hasattr(source, "mlir_module"):
+        return source.mlir_module(), "<exported>"
+    if not isinstance(source, str | os.PathLike):
+        raise EqsatError(
+            f"cannot read a {type(source).__name__}; give a path, text, or jax.jit(f).lower(*args)"
+        )
+    if isinstance(source, str) and ("\n" in source or source.rstrip().endswith("}")):
+        return source, "<text>"
+    name = "<stdin>" if source == STANDARD_STREAM else os.fspath(source)
+    with _naming(name), contextlib.ExitStack() as opened:
+        file = sys.stdin.buffer
+        if source != STANDARD_STREAM:
+            limits.check_size(Path(source).stat().st_size, name)
+            file = opened.enter_context(Path(source).open("rb"))
+        pieces, size = [], 0
+        while piece := file.read(1 << 24):  # a pipe does not tell its size
+            limits.check_size(size := size + len(piece), name)
+            pieces.append(piece)
+    return b"".join(pieces), name
+
+
+@contextlib.contextmanager
+def _naming(path: File) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as problem:
+        raise EqsatError(f"{os.fspath(path)[:200]}: {problem.strerror or problem}") from None

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from eqsat import __version__
 from eqsat.errors import EqsatError
 
-COMMANDS = ("optimize", "check",)
+COMMANDS = ("optimize", "convert", "check",)
 
 
 def parser() -> argparse.ArgumentParser:

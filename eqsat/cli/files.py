@@ -10,13 +10,58 @@ if TYPE_CHECKING:
 
 def add_reading_options(parser: argparse.ArgumentParser) -> None:
     """Options that say how input files are read."""
+    group = parser.add_argument_group("reading")
+    group.add_argument(
+        "--dim",
+        action="append",
+        default=[],
+        type=_hint,
+        metavar="NAME=N",
+        help="take a dynamic size to be N in costs and checks; `convert --to eqs` shows the names",
+    )
+    group.add_argument(
+        "--split-input-file", action="store_true", help="a line `// -----` separates modules"
+    )
+    group.add_argument(
+        "--mlir-opt", metavar="PATH", help="reads linalg and shard; default: the one on PATH"
+    )
+
+
+def add_format_option(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
+    parser.add_argument(
+        "--to",
+        choices=("stablehlo", "mhlo", "hlo", "mlir", "eqs"),
+        required=required,
+        help="the output's format" + "; default: the input's" * (not required),
+    )
 
 
 def read(path: str, options: argparse.Namespace) -> "Program":
-    from eqsat.api.files import load
+    from eqsat.api.files import STANDARD_STREAM, load
 
-    return load(Path(path))
+    return load(
+        path if path == STANDARD_STREAM else Path(path),
+        dims=dict(options.dim),
+        mlir_opt=options.mlir_opt,
+        split_input_file=options.split_input_file,
+    )
+
+
+def converted(program: "Program", options: argparse.Namespace) -> "Program":
+    from eqsat.api.files import convert
+
+    return convert(program, options.to, mlir_opt=options.mlir_opt) if options.to else program
 
 
 def write(path: str, text: str) -> None:
-    Path(path).write_text(text, "utf-8")
+    """Atomically; ``-`` is standard output."""
+    from eqsat.api.files import save
+
+    save(text, path)
+
+
+def _hint(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected NAME=N, as in n0=128, not {text!r}")
+    return name, int(size)

@@ -16,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", metavar="OUT", help="where to write; - for standard output"
     )
     parser.add_argument("--json", action="store_true", help="report as one JSON object")
+    files.add_format_option(parser)
     files.add_reading_options(parser)
     pricing.add_model_options(parser)
     searching.add_search_options(parser)
@@ -32,7 +33,7 @@ def run(options: argparse.Namespace) -> int:
         result = optimize(program, **arguments, progress=progress)
     if options.output:
         start = time.perf_counter()
-        files.write(options.output, str(result.program))
+        files.write(options.output, str(files.converted(result.program, options)))
         seconds["write"] = time.perf_counter() - start
     result.seconds.update(seconds)
     report = json.dumps(result.as_dict(), indent=2) if options.json else str(result)

@@ -73,6 +73,33 @@ def execute(text: str, partitions: int, replicas: int, inputs: list[list[Any]]) 
         faulthandler.cancel_dump_traceback_later()
 
 
+def bytecode_to_text(data: bytes) -> str:
+    """Call it in the worker: MLIR aborts on some damaged bytecode."""
+    from eqsat.formats.mlir.context import new_context, stablehlo
+
+    module = stablehlo.deserialize_portable_artifact(new_context(), data)
+    return str(module.operation.get_asm(enable_debug_info=True))
+
+
+def hlo_interface(text: str) -> tuple[str, list[Any], Any]:
+    """A module's first line, and how tuples nest in its parameters and in its result."""
+
+    def tree(shape: Any) -> Any:
+        return tuple(map(tree, shape.tuple_shapes())) if shape.is_tuple() else None
+
+    module = _hlo.hlo_module_from_text(text)
+    kind = _hlo.XlaComputation(module.as_serialized_hlo_module_proto()).program_shape()
+    header = module.to_string().partition("\n")[0]
+    return header, list(map(tree, kind.parameter_shapes())), tree(kind.result_shape())
+
+
+def stablehlo_to_hlo(text: str, located: bool) -> str:
+    computation = _jax.mlir.mlir_module_to_xla_computation(text, False, False)
+    options = _hlo.HloPrintOptions()
+    options.print_large_constants, options.print_metadata = True, located
+    return str(computation.get_hlo_module().to_string(options))
+
+
 def hlo_to_stablehlo(text: str) -> bytes:
     """MLIR bytecode. Call it in the worker: the parser aborts on some bad input."""
     proto = _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()

@@ -11,6 +11,7 @@ from eqsat.ir.ops.indexing import *
 from eqsat.ir.ops.kernels import *
 from eqsat.ir.ops.layout import *
 from eqsat.ir.ops.leaves import *
+from eqsat.ir.ops.shapes import *
 from eqsat.ir.program import *
 from eqsat.ir.sizes import *
 from eqsat.ir.types import *

@@ -18,9 +18,9 @@ REQUIRED: Any = dataclasses.MISSING
 
 
 @functools.cache
-def fields(cls: type[Op]) -> dict[str, tuple[Any, Any]]:
-    """The type and the declared default of each attribute."""
-    if not dataclasses.is_dataclass(cls):
+def fields(name: str) -> dict[str, tuple[Any, Any]]:
+    """The type and the declared default of each attribute of an op."""
+    if not dataclasses.is_dataclass(cls := Op.classes[name]):
         return {}
     hints = typing.get_type_hints(cls)
     return {field.name: (hints[field.name], field.default) for field in dataclasses.fields(cls)}

@@ -6,6 +6,7 @@ import json
 import operator
 import typing
 from collections.abc import Iterable, Mapping, Sequence
+from types import GenericAlias
 from typing import Any, NamedTuple
 
 from lark import Token
@@ -115,7 +116,7 @@ class Literals:
         cls = Op.classes.get(name)
         if cls is None or cls is I.Param:
             raise unknown("op", name, Op.classes.keys() - {"param"})
-        declared, given = fields(cls), dict[str, Any]()
+        declared, given = fields(cls.name), dict[str, Any]()
         for key, written in keywords:
             if key not in declared or key in given:
                 takes = ", ".join(declared) or "no attributes"
@@ -168,7 +169,7 @@ class Literals:
             if issubclass(hint, str | bytes):
                 return bytes.fromhex(word) if hint is bytes else hint(word)
         elif isinstance(written, list) and hasattr(hint, "_fields"):
-            each = tuple[*typing.get_type_hints(hint).values()]  # type: ignore[valid-type]
+            each = GenericAlias(tuple, tuple(typing.get_type_hints(hint).values()))
             return hint(*self._convert(written, each))
         elif isinstance(written, hint):
             I.require(hint is not int or abs(written) <= 2 * _MAX_SIZE + 1, "a number is too large")

@@ -237,7 +237,7 @@ def _parse(
         rules.begin(dims, mesh)
         rules.start(source)
         rules.sizes(*sizes.items())
-        running = parser.parse_interactive(text, rule)
+        running: Any = parser.parse_interactive(text, rule)
         try:
             return running.resume_parse()
         except _Misplaced as problem:

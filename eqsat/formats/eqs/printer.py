@@ -134,7 +134,7 @@ class _Printer:
         return f"{left} {sign} {right}", binds
 
     def _call(self, op: Op, xs: Sequence[Value], operands: list[str]) -> str:
-        for name, (hint, declared) in fields(type(op)).items():
+        for name, (hint, declared) in fields(op.name).items():
             attribute = getattr(op, name)
             if hint is I.DType or attribute != default(hint, declared, xs):
                 operands.append(f"{name}={self._attribute(attribute)}")

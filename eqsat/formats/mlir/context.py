@@ -13,14 +13,13 @@ from jaxlib.version import __version__
 
 from eqsat.errors import EqsatError, Unsupported
 
-__all__ = ["OLD_JAX", "ir", "parse", "run_passes", "sdy", "stablehlo"]
+__all__ = ["OLD_JAX", "ir", "new_context", "parse", "run_passes", "sdy", "stablehlo"]
 
 OLD_JAX = tuple(map(int, __version__.split(".")[:2])) < (0, 12)
 _LONGEST_CAUSE = 300
 
 
-def parse(text: str | bytes, source: str) -> Any:
-    """The verified module, in a context of its own. ``source`` names the text in errors."""
+def new_context() -> Any:
     registry, context = ir.DialectRegistry(), ir.Context()
     _jax_mlir_ext.register_dialects(registry)
     context.append_dialect_registry(registry)
@@ -29,8 +28,13 @@ def parse(text: str | bytes, source: str) -> Any:
     for dialect in (sdy, stablehlo, chlo):
         dialect.register_dialect(context)
     _mlirHlo.register_mhlo_dialect(context)
+    return context
+
+
+def parse(text: str | bytes, source: str) -> Any:
+    """The verified module, in a context of its own. ``source`` names the text in errors."""
     try:
-        return ir.Module.parse(text, context)
+        return ir.Module.parse(text, new_context())
     except ir.MLIRError as error:
         raise EqsatError(_describe(error, source)) from None
 
@@ -47,6 +51,7 @@ def run_passes(module: Any, pipeline: str) -> None:
 @functools.cache
 def _register_passes() -> None:
     stablehlo.register_stablehlo_passes()
+    _mlirHlo.register_mhlo_passes()
 
 
 def _describe(error: Any, source: str) -> str:
@@ -57,4 +62,6 @@ def _describe(error: Any, source: str) -> str:
     cause = " ".join(first.message.split())[:_LONGEST_CAUSE]
     if OLD_JAX and re.search(r"unknown|unregistered", cause):
         cause += f" (the file may need a newer JAX than {__version__})"
+    if "redefinition of symbol" in cause:
+        cause += " (if `// -----` separates modules, give --split-input-file)"
     return f"{source}{place[1] if place else ''}: {cause}"

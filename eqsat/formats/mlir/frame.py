@@ -57,5 +57,5 @@ class MlirFrame:
             return self.writer(function).block(function.body, names, found[2])
 
         module = parse(_HOLE.sub(fill, self.template), "the module that eqsat wrote")
-        run_passes(module, "symbol-dce")
+        run_passes(module, "symbol-dce" + ",stablehlo-legalize-to-hlo" * (self.format == "mhlo"))
         return module

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.errors import IllTyped, Unsupported
+from eqsat.formats.limits import MAX_NESTING, MAX_OPS
 from eqsat.formats.mlir.context import ir
 from eqsat.formats.mlir.symbols import Symbols
 from eqsat.ir import (
@@ -28,9 +29,6 @@ from eqsat.ir import (
     parts,
 )
 from eqsat.ir.normalize import Normalizer
-
-MAX_NESTING = 64
-MAX_OPS = 5_000_000  # counted with calls inlined
 
 
 class Scope:
@@ -154,7 +152,7 @@ class Reader:
             op.name,
             self.attributes(op),
             tuple(map(self.type_of, op.results)),
-            tuple(region.blocks[0].operations[-1].operation.name for region in op.regions),
+            tuple(map(_terminator, op.regions)),
             len(captured),
             pure and self.is_local(op.name),
             0 if pure else next(self._serials),
@@ -172,9 +170,12 @@ class Reader:
     ) -> tuple[tuple[Block, ...], list[Value]]:
         """An op's regions, closed over what they capture, and those captured values."""
         captured: list[Value] = []
-        read = []
+        read: list[tuple[list[Type], list[Value], list[Value]]] = []
         for region in op.regions:
-            if len(region.blocks) != 1:
+            if not len(region.blocks):
+                read.append(([], [], []))
+                continue
+            if len(region.blocks) != 1 or not len(region.blocks[0].operations):
                 raise Unsupported(f"{op.name} has a region that is not one block")
             block, scope = region.blocks[0], Scope(outer, captured)
             own = list(types or map(self.type_of, block.arguments))
@@ -238,6 +239,16 @@ class Reader:
         if location not in self._places:
             self._places[location] = _innermost_frame(location)
         return self._places[location]
+
+
+def _terminator(region: Any) -> str:
+    """Its name, which is all that is kept of it; nothing for a region without blocks."""
+    if not len(region.blocks):
+        return ""
+    last = region.blocks[0].operations[-1].operation
+    if len(last.regions) or len(last.results):
+        raise Unsupported(f"a region ends in {last.name}, which is more than a list of values")
+    return str(last.name)
 
 
 def _innermost_frame(location: Any) -> Location | None:

@@ -35,7 +35,7 @@ class Symbols:
             if len(self._solved) == known:
                 return result
 
-    def size(self, key: Hashable, *, given: bool) -> Size:
+    def size(self, key: Hashable, *, given: bool, hint: int = DEFAULT_HINT) -> Size:
         """The size at a place that ``key`` identifies in every reading.
 
         It is ``given`` if it can be looked up as soon as the function is entered.
@@ -43,15 +43,15 @@ class Symbols:
         size = self._resolved(self._unknown(key, given))
         for unknown in symbols(size):
             if unknown not in self._named:
-                self._named[unknown] = self.fresh()
+                self._named[unknown] = self.fresh(hint)
                 self._unnamed[str(self._named[unknown])] = symbol(unknown, 1)
         return assign(size, self._named)
 
-    def fresh(self) -> Size:
+    def fresh(self, hint: int = DEFAULT_HINT) -> Size:
         """A size that is equal to no other."""
         name = f"n{self._count}"
         self._count += 1
-        return symbol(name, self.hints.get(name, DEFAULT_HINT))
+        return symbol(name, self.hints.get(name, hint))
 
     def equate(self, a: Size, b: Size) -> None:
         """Note that two sizes are equal. Raises ``IllTyped`` if no substitution expresses that."""

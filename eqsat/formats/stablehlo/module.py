@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.errors import Unsupported
-from eqsat.formats.mlir.context import ir, parse
+from eqsat.formats.mlir.context import ir, parse, run_passes
 from eqsat.formats.mlir.frame import MlirFrame, hole, punch
 from eqsat.formats.mlir.reader import find
 from eqsat.formats.mlir.writer import quoted, spell_type
@@ -19,6 +19,7 @@ from eqsat.formats.stablehlo.reader import StablehloReader, replica_groups
 from eqsat.formats.stablehlo.writer import StablehloWriter
 from eqsat.ir import (
     Axes,
+    Block,
     Function,
     Mesh,
     Param,
@@ -30,6 +31,11 @@ from eqsat.ir import (
 
 FORMAT = "stablehlo"
 _DONATION = ("jax.buffer_donor", "tf.aliasing_output")
+_MHLO_OP, _STABLEHLO_OP = (
+    re.compile(rf'{d}\.[a-z_]+(?:"?\(| [^=])') for d in ("mhlo", "stablehlo")
+)
+_RANKED_OP = re.compile(r"hlo\.(all_|collective_|reduce_scatter|partition_id|replica_id)")
+_SHARDED = re.compile(r"sdy\.(?!mesh)")
 # What a trip through XLA's partitioner would not bring back intact.
 _FRAGILE = re.compile(
     r"has_side_effect = true|!stablehlo\.token|annotate_device_placement|_callback"
@@ -37,13 +43,30 @@ _FRAGILE = re.compile(
 
 
 def read(text: str, source: str, dims: Mapping[str, int]) -> Program:
-    """A module that eqsat cannot model has no functions, and a note that says why."""
-    module = parse(text, source)
+    """StableHLO, or MHLO, which is read as StableHLO and converted back when it is written."""
+    module, located = parse(text, source), " loc(" in text
+    if not _MHLO_OP.search(text) or _STABLEHLO_OP.search(text):
+        return read_module(module, text, dims, located)
     try:
-        return _Module(module, text, dims).read()
+        run_passes(module, "hlo-legalize-to-stablehlo")
     except Unsupported as why:
-        frame = MlirFrame(FORMAT, text, (), text, StablehloWriter)
-        return Program((), frame, whole=False, notes=(f"left as it is: {why}",))
+        return _untouched(text, why, "mhlo")
+    program = read_module(module, text, dims, located)
+    assert isinstance(program.frame, MlirFrame)
+    return replace(program, frame=replace(program.frame, format="mhlo"))
+
+
+def read_module(module: Any, text: str, dims: Mapping[str, int], located: bool) -> Program:
+    """A module that eqsat cannot model has no functions, and a note that says why."""
+    try:
+        return _Module(module, text, dims, located).read()
+    except Unsupported as why:
+        return _untouched(text, why, FORMAT)
+
+
+def _untouched(text: str, why: Unsupported, format: str) -> Program:
+    frame = MlirFrame(format, text, (), text, StablehloWriter)
+    return Program((), frame, whole=False, notes=(f"left as it is: {why}",))
 
 
 def frame_for(functions: Sequence[Function]) -> MlirFrame:
@@ -63,7 +86,10 @@ def frame_for(functions: Sequence[Function]) -> MlirFrame:
     texts = []
     for index, function in enumerate(functions):
         params = {f"%a{i}": spell_type(x.type) for i, x in enumerate(function.body.params)}
-        arguments = ", ".join(f"{name}: {type}" for name, type in params.items())
+        arguments = ", ".join(
+            f"{name}: {type}" + " {jax.buffer_donor = true}" * (i in function.donated)
+            for i, (name, type) in enumerate(params.items())
+        )
         results = ", ".join(spell_type(x.type) for x in function.body.results)
         body = hole(index, list(params), "func.return")
         texts.append(f"func.func @{quoted(function.name)}({arguments}) -> ({results}) {{\n{body}}}")
@@ -71,17 +97,15 @@ def frame_for(functions: Sequence[Function]) -> MlirFrame:
 
 
 class _Module:
-    def __init__(self, module: Any, text: str, dims: Mapping[str, int]) -> None:
-        self.module, self.text, self.dims = module, text, dims
-        self.located = " loc(" in text
+    def __init__(self, module: Any, text: str, dims: Mapping[str, int], located: bool) -> None:
+        self.module, self.text, self.dims, self.located = module, text, dims, located
         self.top = [view.operation for view in module.body.operations]
         self.replicas = False
 
     def read(self) -> Program:
         if "SPMDFullToShardShape" in self.text or "{devices=[" in self.text:
             raise Unsupported("it has GSPMD's shardings, and eqsat reads Shardy's")
-        mesh = shardy.mesh_of(self.module)
-        if not mesh.shape:
+        if not _SHARDED.search(self.text) or not (mesh := shardy.mesh_of(self.module)).shape:
             return self._per_device()
         if self._count("replicas") > 1 or "main" not in ir.SymbolTable(self.module.operation):
             raise Unsupported("it has shardings, but several replicas or no main function")
@@ -198,14 +222,19 @@ class _Module:
         ops = [op for op in self.top if op.name == "func.func" and _is_entry(op)]
         reader, functions = self._reader(mesh), []
         blocks = [op.regions[0].blocks[0] for op in ops]
+
+        def read(block: Any) -> Block:
+            params = parameters(list(map(reader.type_of, block.arguments)))
+            return reader.body(block, params, params)
+
         for op, block in zip(ops, blocks, strict=True):
-            params = parameters([reader.type(x.type) for x in block.arguments])
-            name, body = op.attributes["sym_name"].value, reader.body(block, params, params)
+            name = op.attributes["sym_name"].value
+            body = reader.sizes.settle(functools.partial(read, block))
             functions.append(Function(name, mesh, body, None, None, _donated(op), reader.locations))
         return Program(tuple(functions), self._frame(functions, punch(self.module, blocks)))
 
     def _has_channels(self) -> bool:
-        return bool(re.search(r"handle = [1-9]", self.text))
+        return bool(re.search(r"handle = [1-9]|use_global_device_ids", self.text))
 
     def _ranks_named(self) -> int:
         """One more than the highest rank in any group."""
@@ -215,6 +244,9 @@ class _Module:
                 highest = max(
                     highest, np.max(replica_groups(op.attributes[key], symbols), initial=0)
                 )
+        stated = any(key.startswith("mhlo.num_") for key in self.module.operation.attributes)
+        if not highest and not stated and _RANKED_OP.search(self.text):
+            raise Unsupported("it does not say how many devices it runs on")
         return int(highest) + 1
 
 

@@ -59,13 +59,13 @@ def partition(
             raise Unsupported("this JAX has no pipeline that converts to per-device form")
         run_passes(module, _CONVERT.format(mesh.size))
         function = read(module)
-        if all(op.local and "@" not in op.attributes for op in _opaque(function.body)):
+        if all(op.local and "@" not in op.attributes for op in opaque_ops(function.body)):
             others["Shardy"] = function
     local = parse(worker.call("partition", text, mesh.size), "XLA's partitioned module")
     function = read(local)
-    if any("mesh = @" in op.attributes for op in _opaque(function.body)):
+    if any("mesh = @" in op.attributes for op in opaque_ops(function.body)):
         raise Unsupported("its partition has groups of devices that are not axes of the mesh")
-    refers = any("@" in op.attributes for op in _opaque(function.body))
+    refers = any("@" in op.attributes for op in opaque_ops(function.body))
     called = [op.operation for op in local.body if refers and op.operation.name == "func.func"]
     return function, called, others
 
@@ -76,7 +76,8 @@ def _complete(declared: Sequence[Sharding | None], types: Sequence[Any]) -> tupl
     return tuple(s or (Axes(),) * t.rank for s, t in zip(declared, types, strict=True))
 
 
-def _opaque(block: Block) -> list[Opaque]:
+def opaque_ops(block: Block) -> list[Opaque]:
+    """Those of a block and of the regions in it."""
     nested = [value.op for value in block.values if isinstance(value.op, Nested)]
-    inner = [found for op in nested for region in op.regions for found in _opaque(region)]
+    inner = [found for op in nested for region in op.regions for found in opaque_ops(region)]
     return [op for op in nested if isinstance(op, Opaque)] + inner

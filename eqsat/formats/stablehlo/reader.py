@@ -9,6 +9,7 @@ import numpy as np
 from eqsat import ir as I
 from eqsat.formats.mlir.context import ir, stablehlo
 from eqsat.formats.mlir.reader import Reader, Scope
+from eqsat.formats.mlir.symbols import DEFAULT_HINT
 from eqsat.formats.stablehlo.spelling import GATHER, PLAIN, SCATTER
 from eqsat.ir import Axes, Block, Mesh, Reducer, Type, Value
 
@@ -33,6 +34,7 @@ _NOT_LOCAL = _names(
 _EFFECTS = _names(
     "stablehlo", "after_all async_done async_start create_token infeed outfeed recv rng send"
 )
+_PURE = ("stablehlo.", "chlo.", "shape.")
 _IDENTITIES = ("mhlo.copy", "sdy.sharding_constraint", "sdy.reshard")
 
 Results: TypeAlias = Value | Sequence[Value] | None
@@ -59,7 +61,12 @@ class StablehloReader(Reader):
             return None
         results: Results = None
         if name in _ELEMENTWISE:
-            results = self._elementwise(name, op, xs)
+            results = self._elementwise(name, op, xs, scope)
+        elif name == "shape.shape_of":
+            results = I.ShapeOf()(*xs)
+        elif name == "shape.assuming":
+            branches, captured = self.regions(op, scope)
+            results = self.nested(I.Case(branches), [I.Witnessed()(*xs), *captured], scope)
         elif name == "chlo.square":
             results = xs[0] * xs[0]
         elif name.startswith("stablehlo.") and (read := _READERS.get(name[len("stablehlo.") :])):
@@ -71,7 +78,19 @@ class StablehloReader(Reader):
             return str(_get(op.attributes, "has_side_effect")) != "true"
         if name == "stablehlo.composite":
             return _all_pure(self, self.symbols[op.attributes["decomposition"].value])
-        return name.startswith(("stablehlo.", "chlo.")) and name not in _EFFECTS
+        return name.startswith(_PURE) and name not in _EFFECTS and "cstr_" not in name
+
+    def run(self, block: Any, args: Sequence[Value], scope: Scope) -> list[Value]:
+        if scope.outer and block.owner.operation.name == "shape.assuming":  # it always runs
+            scope.conditional = scope.outer.conditional
+        return super().run(block, args, scope)
+
+    def alike(self, x: Value, sizes: Mapping[int, I.Size], scope: Scope) -> Value:
+        """``x``, which an op needs to have these sizes. A `?` that is a number stays unknown."""
+        shape = tuple(sizes.get(d, n) for d, n in enumerate(x.shape))
+        if shape != x.shape:
+            I.require(list(map(type, shape)) == list(map(type, x.shape)), "shapes differ")
+        return self.agree(x, shape, scope)
 
     def is_local(self, name: str) -> bool:
         return name not in _NOT_LOCAL
@@ -79,11 +98,13 @@ class StablehloReader(Reader):
     def result(self, op: Any) -> Type:
         return self.type(op.results[0].type)
 
-    def _elementwise(self, name: str, op: Any, xs: list[Value]) -> Value:
+    def _elementwise(self, name: str, op: Any, xs: list[Value], scope: Scope) -> Value:
         attributes = op.attributes
         if name in ("stablehlo.select", "stablehlo.clamp"):  # these take scalars for tensors
             shape = xs[1].shape
-            xs = [x if x.shape == shape else self.normalize(I.broadcast(x, shape)) for x in xs]
+            xs = [self.normalize(I.broadcast(x, shape)) if shape and not x.shape else x for x in xs]
+        if xs[-1].shape != xs[0].shape or len(xs) > 2:
+            xs = [self.alike(x, dict(enumerate(xs[0].shape)), scope) for x in xs]
         if all(x.dtype.kind not in ("complex", "other") for x in xs):
             if name == "stablehlo.convert":
                 return I.convert(xs[0], self.result(op).dtype)
@@ -114,6 +135,27 @@ class StablehloReader(Reader):
     def _broadcast_in_dim(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
         return I.broadcast(xs[0], self.result(op).shape, tuple(a["broadcast_dimensions"]))
 
+    def _dynamic_broadcast_in_dim(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        dims, extents = tuple(a["broadcast_dimensions"]), op.operands[1]
+        if not isinstance(written := op.results[0].type, ir.RankedTensorType):
+            return None
+        # The same extents are the same sizes. Their hints follow the operand's, so that it can run.
+        hints = {d: int(n) for d, n in zip(dims, xs[0].shape, strict=True) if n != 1}
+        shape = tuple(
+            self.sizes.size(
+                (self._calls, extents, "holds", d), given=False, hint=hints.get(d, DEFAULT_HINT)
+            )
+            if n < 0
+            else n
+            for d, n in enumerate(written.shape)
+        )
+        if xs[0].type.is_static and written.has_static_shape:
+            return I.broadcast(xs[0], shape, dims)
+        return I.DynamicBroadcast(shape, dims)(*xs)
+
+    def _get_dimension_size(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
+        return I.SizeOf(a["dimension"].value)(*xs)
+
     def _transpose(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
         return I.transpose(xs[0], tuple(a["permutation"]))
 
@@ -124,7 +166,9 @@ class StablehloReader(Reader):
         return I.Slice(*_tuples(a, "start_indices", "limit_indices", "strides"))(*xs)
 
     def _concatenate(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
-        return I.concatenate(xs, a["dimension"].value)
+        dim = a["dimension"].value
+        others = {d: n for d, n in enumerate(xs[0].shape) if d != dim}
+        return I.concatenate([self.alike(x, others, scope) for x in xs], dim)
 
     def _pad(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
         return I.Pad(*_tuples(a, "edge_padding_low", "edge_padding_high", "interior_padding"))(*xs)
@@ -153,7 +197,9 @@ class StablehloReader(Reader):
         n = stablehlo.DotDimensionNumbers(a["dot_dimension_numbers"])
         contracting = tuple(n.lhs_contracting_dimensions), tuple(n.rhs_contracting_dimensions)
         batch = tuple(n.lhs_batching_dimensions), tuple(n.rhs_batching_dimensions)
-        return I.Dot(*contracting, *batch, self.result(op).dtype, _precision(a))(*xs)
+        matched = zip(contracting[0] + batch[0], contracting[1] + batch[1], strict=True)
+        rhs = self.alike(xs[1], {j: xs[0].shape[i] for i, j in matched}, scope)
+        return I.Dot(*contracting, *batch, self.result(op).dtype, _precision(a))(xs[0], rhs)
 
     def _dot(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
         dot = I.Dot((xs[0].type.rank - 1,), (0,), (), (), self.result(op).dtype, _precision(a))

@@ -1,16 +1,20 @@
 """Values as StableHLO's ops."""
 
+import functools
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from eqsat import ir as I
+from eqsat.errors import Unsupported
 from eqsat.formats.mlir.writer import Writer, array, matrix
 from eqsat.formats.stablehlo.spelling import GATHER, INDEXED, PLAIN, SCATTER
 from eqsat.ir import Axes, Block, Function, Reducer, Type, Value
 
 _PLAIN = {op: name for name, op in PLAIN.items()}
+_SIZED = I.Generated | I.Shaped | I.Slice | I.DynamicSlice | I.AllSlice | I.ScatterAdd
 _RETURN = "stablehlo.return"
 _UI32 = I.dtype("ui32")
 _RANK = {
@@ -37,6 +41,8 @@ class StablehloWriter(Writer):
 
         if op in _PLAIN:
             return self.op(_PLAIN[op], xs, [value.type])
+        if not value.type.is_static and isinstance(op, _SIZED):
+            return self._dynamic(value)
         match op:
             case I.Constant():
                 return write("constant", f"value = {self.dense(op)}")
@@ -94,6 +100,18 @@ class StablehloWriter(Writer):
                 return write("optimization_barrier")
             case I.While():
                 return write("while", "", *(self.region(r, _RETURN) for r in op.regions))
+            case I.DynamicBroadcast():
+                dims = f"broadcast_dimensions = {array(op.dims)}"
+                return write("dynamic_broadcast_in_dim", dims)
+            case I.SizeOf():
+                return write("get_dimension_size", f"dimension = {op.dim}")
+            case I.ShapeOf():
+                return self.op("shape.shape_of", xs, [value.type])
+            case I.Witnessed():
+                return self.names[xs[0]]
+            case I.Case() if isinstance(xs[0].op, I.Witnessed):
+                body = self.region(op.regions[-1], "shape.assuming_yield", xs[1:])
+                return self.op("shape.assuming", xs[0].args, value.type.parts, "", [body])
             case I.Case():
                 branches = (self.region(r, _RETURN, xs[1:]) for r in op.regions)
                 return write("case", "", *branches, on=xs[:1])
@@ -109,6 +127,38 @@ class StablehloWriter(Writer):
             case I.Batch():
                 return self._collective(op.each, xs)
         return None
+
+    def _dynamic(self, value: Value) -> str | None:
+        """An op that has to be told its result's sizes."""
+        op, xs = value.op, value.args
+        if not isinstance(op, I.Constant | I.Broadcast | I.Reshape | I.Iota):
+            raise Unsupported(f"{op.name} to a dynamic size has no spelling in this format")
+        extents = I.concatenate([I.reshape(self._size(n), (1,)) for n in value.shape], 0)
+        if isinstance(op, I.Reshape):
+            return self.op("stablehlo.dynamic_reshape", [*xs, extents], [value.type])
+        if isinstance(op, I.Iota):
+            dim = f"iota_dimension = {op.dim}"
+            return self.op("stablehlo.dynamic_iota", [extents], [value.type], dim)
+        if isinstance(op, I.Constant):
+            xs = (I.Constant(Type((), value.dtype), op.data)(),)
+        dims = op.dims if isinstance(op, I.Broadcast) else ()
+        return self.name(I.DynamicBroadcast(value.shape, dims)(*xs, extents))
+
+    def _size(self, size: I.Size) -> Value:
+        """A size as a scalar, taken from a tensor that is written already."""
+        if isinstance(size, int):
+            return I.full(Type((), I.I32), size)
+        if holder := next((x for x in self.names if size in x.shape), None):
+            return I.SizeOf(holder.shape.index(size))(holder)
+        if size == I.symbol(str(size), int(size)):
+            raise Unsupported(f"no tensor has the size {size}, so this format cannot spell it")
+        terms = (
+            math.prod(
+                (self._size(I.symbol(*factor)) for factor in factors), start=self._size(scale)
+            )
+            for factors, scale in size.terms
+        )
+        return functools.reduce(Value.__add__, terms)
 
     def _collective(self, op: I.Collective, xs: Sequence[Value]) -> str:
         attributes, regions = [], []
