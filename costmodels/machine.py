@@ -1,7 +1,7 @@
 """A cluster, as a hardware profile describes it. Each field is a key of the profile."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 Kind: TypeAlias = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all"]
@@ -102,3 +102,23 @@ class Hardware:
     device: Device
     node: Link
     network: Link
+
+    @property
+    def has_timings(self) -> bool:
+        return any(sweep.timings for sweep in self.node.sweeps + self.network.sweeps)
+
+    def scaled(self, bandwidth: float = 1, latency: float = 1) -> "Hardware":
+        """The same devices, with every bandwidth and latency between them multiplied."""
+
+        def sweep(old: Sweep) -> Sweep:
+            pairs = ((p.latency_us * latency, p.bandwidth_gb_s * bandwidth) for p in old.protocols)
+            new = replace(old, protocols=tuple(Protocol(*pair) for pair in pairs))
+            share = old.group.share
+            timings = ((n, t * new.time(n * share) / old.time(n * share)) for n, t in old.timings)
+            return replace(new, timings=tuple(timings))
+
+        def link(old: Link) -> Link:
+            plain = old.launch_us * latency, old.step_us * latency, old.bandwidth_gb_s * bandwidth
+            return Link(*plain, tuple(map(sweep, old.sweeps)))
+
+        return replace(self, node=link(self.node), network=link(self.network))

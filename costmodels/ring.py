@@ -3,7 +3,7 @@
 import functools
 from typing import cast
 
-from eqsat.cost import CostModel, Kernel, Transfer, Work
+from eqsat.cost import CostModel, Kernel, Work
 from eqsat.costmodels import profiles
 from eqsat.costmodels.machine import BYTES_PER_US, FLOPS_PER_US, Group, Hardware, Kind, Sweep
 from eqsat.ir import Collective, CollectivePermute
@@ -61,12 +61,3 @@ def _group(op: Collective, ranks_per_node: int) -> Group:
     if isinstance(op, CollectivePermute):
         return Group("all_to_all", 2, 1 + any(nodes[a] != nodes[b] for a, b in op.pairs))
     return Group(cast(Kind, op.name), len(ranks), len(set(nodes)))
-
-
-class Bytes(Ring):
-    """Fewest bytes on the wire. Time breaks ties: a millisecond weighs as much as a byte."""
-
-    name = "bytes"
-
-    def charge(self, work: Work) -> float:
-        return (work.wire_bytes if isinstance(work, Transfer) else 0) + 1e-3 * self.time(work)

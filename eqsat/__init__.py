@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from eqsat.api.builder import build as build
+    from eqsat.api.calibrate import calibrate as calibrate
     from eqsat.api.execute import check as check
     from eqsat.api.execute import run as run
     from eqsat.api.files import convert as convert
     from eqsat.api.files import load as load
     from eqsat.api.files import save as save
+    from eqsat.api.models import price as price
     from eqsat.api.optimize import Result as Result
     from eqsat.api.optimize import optimize as optimize
     from eqsat.errors import EqsatError as EqsatError
@@ -31,6 +33,8 @@ _HOMES = {
     "load": "api.files",
     "save": "api.files",
     "optimize": "api.optimize",
+    "price": "api.models",
+    "calibrate": "api.calibrate",
 }
 __all__ = list(_HOMES)
 

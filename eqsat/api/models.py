@@ -1,13 +1,100 @@
-"""Cost models by name."""
+"""Cost models and hardware by name, and the price of a program under them."""
 
-from eqsat.cost import CostModel
-from eqsat.costmodels import MODELS
+import inspect
+import os
+import runpy
+import traceback
+from pathlib import Path
+from typing import TypeAlias
+
+from eqsat import cost as costing
+from eqsat.api.files import Source, load
+from eqsat.cost import Cost, CostModel, Kernel, Transfer
+from eqsat.costmodels import MODELS, Hardware, Measured, Ring, profiles
+from eqsat.costmodels.ring import DEFAULT_HARDWARE
 from eqsat.errors import EqsatError
+from eqsat.ir import AllReduce, Mesh, Program, Reducer
+
+ModelSource: TypeAlias = str | os.PathLike[str] | CostModel | type[CostModel]
+HardwareSource: TypeAlias = str | os.PathLike[str] | Hardware | None
 
 
-def cost_model(cost: str | CostModel = "ring", hardware: str | None = None) -> CostModel:
+def price(program: Source, *, cost: ModelSource = "ring", hardware: HardwareSource = None) -> Cost:
+    """What a program costs on each rank, as it stands. Times are modelled."""
+    model = cost_model(cost, hardware)
+    return price_under(load(program), model)
+
+
+def price_under(program: Program, model: CostModel) -> Cost:
+    return Cost.total(costing.price(f.body, model, f.donated) for f in program.functions)
+
+
+def load_hardware(hardware: HardwareSource) -> Hardware:
+    """A built-in profile by its name, or one from a TOML file."""
+    if isinstance(hardware, Hardware):
+        return hardware
+    return profiles.load(DEFAULT_HARDWARE if hardware is None else hardware)
+
+
+def cost_model(cost: ModelSource = "ring", hardware: HardwareSource = None) -> CostModel:
+    """A model from its name, ``measured:TIMINGS``, ``FILE.py``, ``FILE.py:CLASS`` or its class."""
     if isinstance(cost, CostModel):
+        if hardware is not None:
+            raise EqsatError("a model object has its hardware already; pass its class instead")
         return cost
-    if cost not in MODELS:
-        raise EqsatError(f"no cost model is called {cost!r}; there are {', '.join(MODELS)}")
-    return MODELS[cost]()
+    if isinstance(cost, type) and issubclass(cost, CostModel):
+        return _instance(cost, hardware)
+    if not isinstance(cost, str | os.PathLike):
+        raise EqsatError(f"a cost model must be a name, a path or a CostModel, not {cost!r:.60}")
+    text = os.fspath(cost)
+    if text in MODELS:
+        return _instance(MODELS[text], hardware)
+    if text.startswith("measured:"):
+        from eqsat.api.calibrate import calibrate
+
+        return Measured(calibrate([text.removeprefix("measured:")], base=hardware).hardware)
+    path, suffix, name = text.rpartition(".py")
+    if suffix and name[:1] in ("", ":"):
+        return _from_file(path + suffix, name[1:], hardware)
+    raise EqsatError(
+        f"no cost model is called {text!r}; did you mean {profiles.nearest(text, MODELS)}?"
+        f" There are {', '.join(MODELS)}, or give a FILE.py"
+    )
+
+
+def _instance(model: type[CostModel], hardware: HardwareSource) -> CostModel:
+    if issubclass(model, Ring):
+        return model(load_hardware(hardware))
+    if hardware is not None:
+        raise EqsatError(f"{model.__name__} takes no hardware: only a subclass of Ring does")
+    return model()
+
+
+def _from_file(path: str, name: str, hardware: HardwareSource) -> CostModel:
+    if not Path(path).is_file():
+        raise EqsatError(f"{path}: no such file")
+    module = f"{Path(path).stem}_model"
+    try:
+        found = [
+            x
+            for x in runpy.run_path(path, run_name=module).values()
+            if inspect.isclass(x) and issubclass(x, CostModel) and x.__module__ == module
+        ]
+        chosen = [model for model in found if name in ("", model.__name__)]
+        if len(chosen) != 1:
+            names = ", ".join(model.__name__ for model in found)
+            choice = f"write {path}:NAME with one of {names}"
+            raise EqsatError(f"{path}: {choice if found else 'defines no subclass of CostModel'}")
+        model = _instance(chosen[0], hardware)
+        for work in (Kernel(1), Transfer(AllReduce(Mesh.of(x=2).all, Reducer.SUM), 1)):
+            if not (model.time(work) >= 0 and model.charge(work) >= 0):
+                raise ValueError("times and charges must be numbers, and not negative")
+    except EqsatError:
+        raise
+    except Exception as problem:  # the user's own code can fail in any way
+        lines = [
+            f.lineno for f in traceback.extract_tb(problem.__traceback__) if f.filename == path
+        ]
+        place = f"{path}:{lines[-1]}" if lines else path
+        raise EqsatError(f"{place}: {type(problem).__name__}: {problem}") from None
+    return model

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from eqsat import __version__
 from eqsat.errors import EqsatError
 
-COMMANDS = ("optimize", "convert", "check",)
+COMMANDS = ("optimize", "cost", "calibrate", "convert", "check",)
 
 
 def parser() -> argparse.ArgumentParser:

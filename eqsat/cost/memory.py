@@ -1,61 +1,108 @@
 """Peak memory by liveness, in an order of execution that a compiler might choose."""
 
 from collections import Counter
+from collections.abc import Collection, Mapping
 
-from eqsat import ir
-from eqsat.cost.kernels import Fusion, fuse, is_free
-from eqsat.ir import Block, Value
+from eqsat.cost.launches import Buffer, Launch
+from eqsat.cost.model import Kernel, Transfer
+from eqsat.ir import Block
+
+_HELD_BACK = 4  # products; chosen to match the peaks of XLA's schedules
+_WORTH_HIDING = 1 << 20  # bytes of a collective
 
 
-def peak_bytes(block: Block, fusions: list[Fusion], donated: frozenset[int]) -> int:
+def held_bytes(block: Block, donated: Collection[int]) -> int:
     """Arguments and results are held throughout, a result in a donated argument if one fits."""
     spare = Counter(block.params[i].type for i in donated)
     results = Counter(x.type for x in block.results) - spare
-    held = sum(x.type.bytes for x in block.params) + sum(t.bytes * n for t, n in results.items())
-    return held + _temporaries(block, fusions)
+    return sum(x.type.bytes for x in block.params) + sum(t.bytes * n for t, n in results.items())
 
 
-def _temporaries(block: Block, fusions: list[Fusion]) -> int:
-    reads = {x: list(fusion.reads) for fusion in fusions for x in fusion.results}
-    buffer: dict[Value, Value] = {}  # the value whose memory each stored value is in
-    steps: dict[Value, list[Value]] = {}  # the buffers that each allocating value reads
-    for value in block.values:
-        op = value.op
-        if value in reads or isinstance(op, ir.Collective | ir.Batch | ir.While | ir.Case):
-            operands = [*reads.get(value, ()), *(x for x in value.args if x in buffer)]
-            steps[value] = list(dict.fromkeys(buffer[x] for x in operands if x in buffer))
-            buffer[value] = value
-        elif isinstance(op, ir.Get) and isinstance(value.args[0].op, ir.Barrier):
-            if (source := value.args[0].args[op.index]) in buffer:
-                buffer[value] = buffer[source]
-        elif value.args and value.args[0] in buffer and is_free(value):
-            buffer[value] = buffer[value.args[0]]
-    size = {x: x.type.bytes for x in steps} | {buffer[x]: 0 for x in block.results if x in buffer}
-    users: dict[Value, list[Value]] = {x: [] for x in steps}
-    for value, operands in steps.items():
-        for x in operands:
-            users[x].append(value)
-    unread = {x: len(found) for x, found in users.items()}
-    missing = {x: len(operands) for x, operands in steps.items()}
-    done: set[Value] = set()
-    live = peak = 0
-    for first in steps:
+def schedule(launches: list[Launch], inside: Mapping[Launch, int]) -> tuple[list[Launch], int]:
+    """An order for the launches, and its peak of temporaries. ``inside`` is that of each loop."""
+    readers: dict[Buffer, list[Launch]] = {b: [] for x in launches for b in x.writes if b.bytes}
+    waiting: dict[Launch, list[Launch]] = {x: [] for x in launches}
+    for launch in launches:
+        for buffer in launch.reads:
+            if buffer.bytes:
+                readers[buffer].append(launch)
+        for earlier in launch.after:
+            waiting[earlier].append(launch)
+    order = _overlapping(_eagerly(launches, readers, waiting), waiting)
+    return order, _peak(order, readers, inside)
+
+
+def _overlapping(order: list[Launch], waiting: dict[Launch, list[Launch]]) -> list[Launch]:
+    """Hold back the last matrix products whose results are only to be sent, as gradients are.
+
+    The collectives that end a block have nothing else to overlap with, so XLA's scheduler does so
+    although the products' operands then live longer.
+    """
+    feeds_product: set[Launch] = set()
+    feeds_collective: set[Launch] = set()
+    last: list[Launch] = []
+    for launch in reversed(order):
+        work = launch.work[0] if launch.work else None
+        product = bool(launch.nested) or (isinstance(work, Kernel) and work.matrix_flops > 0)
+        if product and launch in feeds_collective and launch not in feeds_product:
+            last.append(launch)
+        if product or launch in feeds_product:
+            feeds_product.update(launch.after)
+        if (
+            isinstance(work, Transfer) and work.bytes >= _WORTH_HIDING
+        ) or launch in feeds_collective:
+            feeds_collective.update(launch.after)
+    late = set(last[:_HELD_BACK])
+    for launch in order:
+        if launch in late:
+            late.update(waiting[launch])
+    return sorted(order, key=late.__contains__)
+
+
+def _eagerly(
+    order: list[Launch], readers: dict[Buffer, list[Launch]], waiting: dict[Launch, list[Launch]]
+) -> list[Launch]:
+    """That order, but for running at once whatever frees at least the memory that it takes."""
+    unread = {buffer: len(found) for buffer, found in readers.items()}
+    missing = {launch: len(launch.after) for launch in order}
+    done: dict[Launch, None] = {}
+    for first in order:
         ready = [first]
         while ready:
-            value = ready.pop()
-            freed = sum(size[x] for x in steps[value] if unread[x] == 1)
-            # Out of turn, run only what frees at least the memory that it takes.
-            if value in done or missing[value] or (value is not first and freed < size[value]):
+            launch = ready.pop()
+            if launch in done or missing[launch]:
                 continue
-            done.add(value)
-            regions = value.op.regions if isinstance(value.op, ir.While | ir.Case) else ()
-            inner = max((_temporaries(r, fuse(r)) for r in regions), default=0)
-            peak = max(peak, live + size[value] + inner)
-            live += size[value] - freed
-            for x in steps[value]:
-                unread[x] -= 1
-                ready += users[x] * (unread[x] == 1)
-            for user in users[value]:
-                missing[user] -= 1
-                ready.append(user)
+            if launch is not first:
+                freed = sum([b.bytes for b in launch.reads if b.bytes and unread[b] == 1])
+                if freed < sum([b.bytes for b in launch.writes]):
+                    continue
+            done[launch] = None
+            for buffer in launch.reads:
+                if buffer.bytes:
+                    unread[buffer] -= 1
+                    if unread[buffer] == 1:
+                        ready += readers[buffer]
+            for later in waiting[launch]:
+                missing[later] -= 1
+                ready.append(later)
+    return list(done)
+
+
+def _peak(
+    order: list[Launch], readers: dict[Buffer, list[Launch]], inside: Mapping[Launch, int]
+) -> int:
+    unread = {buffer: len(found) for buffer, found in readers.items()}
+    live = peak = 0
+    for launch in order:
+        dying = []
+        for buffer in launch.reads:
+            if buffer.bytes:
+                unread[buffer] -= 1
+                if not unread[buffer]:
+                    dying.append(buffer)
+        taken = sum([buffer.bytes for buffer in launch.writes])
+        shared = any(b in dying for b in launch.overwrites)
+        peak = max(peak, live + (0 if shared else taken) + inside.get(launch, 0))
+        dying += [buffer for buffer in launch.writes if buffer.bytes and not readers[buffer]]
+        live += taken - sum([buffer.bytes for buffer in dying])
     return peak

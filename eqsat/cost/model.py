@@ -1,6 +1,7 @@
 """The work that a program does, and the interface of a model that prices it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields, replace
 from typing import ClassVar, NamedTuple, TypeAlias
 
 from eqsat.ir import AllGather, AllReduce, Axes, Batch, Collective, CollectivePermute, Head
@@ -64,16 +65,32 @@ class Cost:
     peak_bytes: int = 0
     objective: float = field(default=0, repr=False)  # what the model minimizes
 
+    @staticmethod
+    def total(costs: Iterable["Cost"]) -> "Cost":
+        """Functions that run one after another."""
+        costs = list(costs)
+        sums = {f.name: sum(getattr(cost, f.name) for cost in costs) for f in fields(Cost)}
+        return replace(Cost(**sums), peak_bytes=max((c.peak_bytes for c in costs), default=0))
+
+    def as_dict(self) -> dict[str, float]:
+        return {f.name: round(getattr(self, f.name), 3) for f in fields(self) if f.repr}
+
 
 class CostModel:
     """Gives the time of each piece of work, and says what extraction should minimize."""
 
-    name: ClassVar[str]
+    name: ClassVar[str] = "custom"
+    overlaps: ClassVar[bool] = False  # whether collectives run while kernels do
+    weighs_memory: ClassVar[bool] = False  # whether ``objective`` may prefer a lower peak to time
 
     def time(self, work: Work) -> float:
         """Microseconds."""
-        raise NotImplementedError
+        raise NotImplementedError("a cost model must define time(work)")
 
     def charge(self, work: Work) -> float:
         """What extraction sums over the work of a program."""
         return self.time(work)
+
+    def objective(self, cost: Cost) -> float:
+        """What ranks whole programs. On entry, ``cost.objective`` is the sum of the charges."""
+        return cost.objective

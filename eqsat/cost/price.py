@@ -1,11 +1,13 @@
 """The price of a whole block: its kernels and collectives, through loops and branches."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
 
 from eqsat import ir
-from eqsat.cost.kernels import Fusion, fuse
-from eqsat.cost.memory import peak_bytes
+from eqsat.cost.launches import Launch, launches
+from eqsat.cost.memory import held_bytes, schedule
 from eqsat.cost.model import Cost, CostModel, Transfer, Work
 from eqsat.ir import Block, Value
 from eqsat.ir.loops import counter
@@ -13,19 +15,25 @@ from eqsat.ir.loops import counter
 UNKNOWN_TRIPS = 8  # for a loop that does not count its iterations
 
 
+class _Run(NamedTuple):
+    work: Counter[Work]
+    temporaries: int
+    overlapped_us: float  # only for a model that overlaps
+
+
 def price(block: Block, model: CostModel, donated: frozenset[int] = frozenset()) -> Cost:
-    fusions = fuse(block)
-    work = _work(block, fusions, model)
+    work, temporaries, overlapped = _run(block, model, donated)
     transfers = {w: n for w, n in work.items() if isinstance(w, Transfer)}
-    return Cost(
-        time_us=sum(n * model.time(w) for w, n in work.items()),
+    cost = Cost(
+        time_us=overlapped if model.overlaps else sum(n * model.time(w) for w, n in work.items()),
         comm_us=sum(n * model.time(w) for w, n in transfers.items()),
         wire_bytes=round(sum(n * w.wire_bytes for w, n in transfers.items())),
         collectives=sum(transfers.values()),
         kernels=work.total() - sum(transfers.values()),
-        peak_bytes=peak_bytes(block, fusions, donated),
+        peak_bytes=held_bytes(block, donated) + temporaries,
         objective=_charge(work, model),
     )
+    return replace(cost, objective=model.objective(cost))
 
 
 def trips(loop: Value) -> int:
@@ -37,21 +45,39 @@ def _charge(work: Counter[Work], model: CostModel) -> float:
     return sum(n * model.charge(w) for w, n in work.items())
 
 
-def _work(block: Block, fusions: list[Fusion], model: CostModel) -> Counter[Work]:
-    work: Counter[Work] = Counter(fusion.work for fusion in fusions)
+def _run(block: Block, model: CostModel, donated: Collection[int]) -> _Run:
+    found = launches(block, donated)
+    work = Counter([w for launch in found for w in launch.work])
+    nested = {launch: _nested(launch.nested, model) for launch in found if launch.nested}
+    for inner in nested.values():
+        work.update(inner.work)
+    order, peak = schedule(found, {launch: inner.temporaries for launch, inner in nested.items()})
+    return _Run(work, peak, _critical_path(order, nested, model) if model.overlaps else 0)
 
-    def regions(op: ir.Nested) -> Iterator[Counter[Work]]:
-        return (_work(region, fuse(region), model) for region in op.regions)
 
-    for value in block.values:
-        op = value.op
-        if isinstance(op, ir.Collective | ir.Batch):
-            if (transfer := Transfer.of(value.head)) and transfer.steps:
-                work[transfer] += 1
-        elif isinstance(op, ir.While):
-            times = trips(value)
-            for inner in regions(op):
-                work.update({w: n * times for w, n in inner.items()})
-        elif isinstance(op, ir.Case):
-            work.update(max(regions(op), key=lambda inner: _charge(inner, model)))
-    return work
+def _nested(value: Value, model: CostModel) -> _Run:
+    """Every trip of a loop, whose state is updated in place, or the dearest branch."""
+    assert isinstance(value.op, ir.Nested)
+    loop = isinstance(value.op, ir.While)
+    runs = [_run(r, model, range(len(r.params) * loop)) for r in value.op.regions]
+    temporaries = max(run.temporaries for run in runs)
+    if not loop:
+        dearest = max(runs, key=lambda run: _charge(run.work, model))
+        return dearest._replace(temporaries=temporaries)
+    times, work = trips(value), runs[0].work + runs[1].work
+    overlapped = times * sum(run.overlapped_us for run in runs)
+    return _Run(Counter({w: n * times for w, n in work.items()}), temporaries, overlapped)
+
+
+def _critical_path(order: list[Launch], nested: dict[Launch, _Run], model: CostModel) -> float:
+    """When the last launch ends, if kernels and collectives each have a stream of their own."""
+    free, end = [0.0, 0.0], dict[Launch, float]()
+    for launch in order:
+        now = max([end[x] for x in launch.after], default=0)
+        for work in launch.work:
+            stream = isinstance(work, Transfer)
+            free[stream] = now = max(now, free[stream]) + model.time(work)
+        if launch in nested:
+            free[0] = free[1] = now = max(now, *free) + nested[launch].overlapped_us
+        end[launch] = now
+    return max(free)

@@ -1,0 +1,139 @@
+"""Timings of collectives, from a CSV table or from what nccl-tests prints."""
+
+import csv
+import os
+import re
+import typing
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from eqsat.costmodels.fitting import Timing
+from eqsat.costmodels.machine import Group, Kind
+from eqsat.costmodels.profiles import read_text
+from eqsat.errors import EqsatError
+from eqsat.ir.mesh import MAX_RANKS
+
+COLUMNS = ("collective", "ranks", "nodes", "bytes", "time_us")
+_KINDS: dict[str, Kind] = {kind.replace("_", ""): kind for kind in typing.get_args(Kind)}
+_UNPRICED = ("broadcast", "reduce", "sendrecv", "scatter", "gather", "hypercube", "alltoallv")
+_SMALLEST_US, _LARGEST = 1e-3, 1e15
+
+# A row of nccl-tests: size, count, type, perhaps the reducer, perhaps the root, and then time,
+# algbw, busbw and errors, first out of place and then in place.
+_HALF = r"(\d[\d.e+]*)\s+\d+\.\d+\s+\d+\.\d+\s+\S+"
+_ROW = re.compile(
+    rf"(?<![^\s:])(\d+)\s+\d+\s+[a-z]\w*\s+(?:[a-z]+\s+)?(?:-?\d+\s+)?{_HALF}\s+{_HALF}"
+)
+_RANK = re.compile(r"#\s+Rank\s+(\d+)\s+(?:Group\s+(\d+)\s+)?Pid\s+\d+\s+on\s+(\S+)")
+_TEST = re.compile(r"\b(\w+)_perf")
+
+
+class Given(NamedTuple):
+    """What the user says of runs whose output does not."""
+
+    collective: str | None = None
+    ranks: int | None = None
+    nodes: int | None = None
+
+
+def read(path: str | os.PathLike[str], given: Given, notes: list[str]) -> list[Timing]:
+    """The timings in a file. ``notes`` is told what was left out."""
+    lines = read_text(path).split("\n")
+    is_log = any(map(_ROW.search, lines))
+    timings = []
+    rows = _log(lines, Path(path).stem, given) if is_log else _table(lines, given)
+    try:
+        for line, (name, ranks, nodes, size, time) in rows:
+            if (word := _squeezed(name).removesuffix("perf")) in _UNPRICED or ranks == 1:
+                note = f"{path}: left out {'runs on one rank' if ranks == 1 else word}"
+                notes += [note] * (note not in notes)
+            elif word not in _KINDS:
+                known = ", ".join(_KINDS.values())
+                raise ValueError(f"line {line}: the collective {name!r:.40} is none of {known}")
+            elif not 1 <= nodes <= ranks <= MAX_RANKS or ranks % 1 or nodes % 1:
+                raise ValueError(f"line {line}: {ranks:g} ranks cannot lie on {nodes:g} nodes")
+            elif not (0 <= size < _LARGEST and size % 1 == 0):
+                raise ValueError(f"line {line}: {size:g} is not a number of bytes")
+            elif size and not _SMALLEST_US <= time < _LARGEST:
+                raise ValueError(f"line {line}: a collective cannot take {time:g} us")
+            elif size:  # nccl-tests rounds a buffer too small to share down to nothing
+                timings.append(Timing(Group(_KINDS[word], int(ranks), int(nodes)), int(size), time))
+    except (ValueError, csv.Error) as problem:
+        raise EqsatError(f"{path}: {problem}") from None
+    return timings
+
+
+_Rows: typing.TypeAlias = Iterator[tuple[int, tuple[str, float, float, float, float]]]
+
+
+def _log(lines: list[str], stem: str, given: Given) -> _Rows:
+    named = [kind for word, kind in _KINDS.items() if word in _squeezed(stem)]
+    name = default = given.collective or (named[0] if len(named) == 1 else None)
+    hosts: dict[str, str] = {}  # of each rank of the current run
+    measuring = False
+    for number, line in enumerate(lines, 1):
+        if row := _ROW.search(line):
+            ranks, measuring = len(hosts) or given.ranks, True
+            if not name or not ranks:
+                what = "how many ranks ran; give --ranks" if name else "what ran; give --collective"
+                raise ValueError(f"line {number}: nothing above this row says {what}")
+            nodes = len(set(hosts.values())) or given.nodes or 1
+            yield number, (name, ranks, nodes, float(row[1]), _number(row[2], number, "."))
+        elif "nThread" in line or _RANK.search(line) or _TEST.search(line):
+            if measuring and not _TEST.search(line):
+                name, hosts, measuring = default, {}, False
+            if (rank := _RANK.search(line)) and rank[2] in (None, "0"):
+                hosts[rank[1]] = rank[3]
+            elif (test := _TEST.search(line)) and "concluded" not in line:
+                name, hosts, measuring = test[1], {} if measuring else hosts, False
+
+
+def _table(lines: list[str], given: Given) -> _Rows:
+    start, delimiter, columns = _header(lines)
+    known = {"collective": given.collective, "ranks": given.ranks, "nodes": given.nodes}
+    if missing := [name for name in COLUMNS if name not in columns and not known.get(name)]:
+        raise ValueError(f"line {start + 1}: no column is called {missing[0]}")
+    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows = []
+    for cells in reader:
+        line, filled = start + 1 + reader.line_num, [cell for cell in cells if cell.strip()]
+        # Blank rows, comments, footnotes, and the header of a second table that was appended.
+        remark = len(filled) == 1 and _squeezed(filled[0]) not in _KINDS
+        if not filled or remark or filled[0].startswith("#") or _columns(cells) == columns:
+            continue
+        if len(cells) <= max(columns.values()) or len(filled) > len(lines[start].split(delimiter)):
+            raise ValueError(f"line {line}: {len(cells)} cells do not match the header")
+        rows.append((line, known | {name: cells[i].strip() for name, i in columns.items()}))
+    # A comma is the decimal mark only if some time can be read in no other way.
+    times = [str(row["time_us"]) for _, row in rows]
+    mark = "," if any(re.search(r",(\d{1,2}|\d{4,})$|\..*,", time) for time in times) else "."
+    for line, row in rows:
+        ranks, nodes, size, time = (_number(str(row[name]), line, mark) for name in COLUMNS[1:])
+        yield line, (str(row["collective"]), ranks, nodes, size, time)
+
+
+def _header(lines: list[str]) -> tuple[int, str, dict[str, int]]:
+    for i, line in enumerate(lines):
+        for delimiter in ",;\t|" if "time" in line.lower() else "":
+            if len(columns := _columns(line.split(delimiter))) >= 2:
+                return i, delimiter, columns
+    raise ValueError(f"found neither nccl-tests results nor a header like {','.join(COLUMNS)}")
+
+
+def _columns(cells: list[str]) -> dict[str, int]:
+    words = [_squeezed(cell) for cell in cells]
+    return {name: words.index(_squeezed(name)) for name in COLUMNS if _squeezed(name) in words}
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _number(text: str, line: int, mark: str) -> float:
+    grouping = "." if mark == "," else ","
+    plain = re.sub(rf"(?<=\d)[{grouping}'’\s](?=\d{{3}}(?!\d))", "", text)  # noqa: RUF001
+    try:
+        return float(plain.replace(mark, "."))
+    except ValueError:
+        raise ValueError(f"line {line}: {text!r:.40} is not a number") from None

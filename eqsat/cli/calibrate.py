@@ -1,0 +1,49 @@
+"""Fit a hardware profile to timings of collectives."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from eqsat.cli import files, pricing
+from eqsat.errors import EqsatError
+
+EXAMPLE = "eqsat calibrate all_reduce.log all_gather.log -o cluster.toml"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="*", metavar="FILE", help="nccl-tests output, or a CSV")
+    parser.add_argument(
+        "-o", "--output", metavar="OUT", help="where to write the profile; - for standard output"
+    )
+    parser.add_argument(
+        "--mpi", action="store_true", help="measure this machine, on --ranks ranks (default: 2)"
+    )
+    parser.add_argument(
+        "--base", metavar="NAME", help=f"for what is not measured: {pricing.HARDWARE_HELP}"
+    )
+    parser.add_argument("--collective", metavar="NAME", help="for a file that does not say")
+    parser.add_argument("--ranks", type=int, metavar="N", help="likewise")
+    parser.add_argument("--nodes", type=int, metavar="N", help="likewise")
+
+
+def run(options: argparse.Namespace) -> int:
+    from eqsat.api.calibrate import calibrate
+
+    output = options.output
+    if output and Path(output).resolve() in [Path(path).resolve() for path in options.inputs]:
+        raise EqsatError(f"{output}: the profile would overwrite its own timings")
+    result = calibrate(
+        options.inputs,
+        mpi=(2 if options.ranks is None else options.ranks) if options.mpi else None,
+        base=options.base,
+        name="calibrated" if output in (None, "-") else Path(output).stem,
+        collective=options.collective,
+        ranks=options.ranks,
+        nodes=options.nodes,
+    )
+    if output:
+        files.write(output, result.toml())
+    print(result, file=sys.stderr if output == "-" else sys.stdout)
+    if not output:
+        print("note: no profile was written; give -o FILE.toml")
+    return 0

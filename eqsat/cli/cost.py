@@ -1,0 +1,32 @@
+"""Price a program as it stands."""
+
+import argparse
+import json
+
+from eqsat.cli import files, pricing
+
+EXAMPLE = "eqsat cost step.mlir --hardware a100"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", metavar="IN", help="a program; - for standard input")
+    parser.add_argument("--json", action="store_true", help="report as one JSON object")
+    files.add_reading_options(parser)
+    pricing.add_model_options(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    from eqsat.api.models import price_under
+    from eqsat.report.summary import ROWS
+
+    model = pricing.model(options)
+    program = files.read(options.input, options)
+    cost = price_under(program, model)
+    if options.json:
+        print(json.dumps(cost.as_dict(), indent=2))
+        return 0
+    for key, (label, spell) in ROWS.items():
+        print(f"{label:16}{spell(getattr(cost, key)):>12}")
+    for note in program.notes:
+        print(f"note: {note}")
+    return 0
