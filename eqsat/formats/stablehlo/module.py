@@ -130,6 +130,8 @@ class _Module:
 
     def _frame(self, functions: Sequence[Function], template: str) -> MlirFrame:
         writer = functools.partial(StablehloWriter, replicas=self.replicas)
+        _, start, blobs = self.text.partition("\n{-#")  # which dense_resource constants refer to
+        template = template.partition("\n{-#")[0] + start + blobs
         return MlirFrame(FORMAT, self.text, tuple(functions), template, writer)
 
     def _count(self, what: str) -> int:

@@ -292,16 +292,12 @@ class StablehloReader(Reader):
     def axes(self, op: Any, ordered: bool = True) -> Axes | None:
         """The axes that form a collective's groups, by the specification's four modes."""
         a = op.attributes
-        if "use_global_device_ids" in a:
-            lists_ranks = True
-        elif op.name == "stablehlo.all_to_all":
-            lists_ranks = _has_channel(a) != self.replicas
-        elif _has_channel(a) and not self.replicas:
-            return self.mesh.all  # the one replica, and each of its partitions
-        else:
-            lists_ranks = self.replicas
-        if not lists_ranks:
-            return Axes()
+        by_partition = op.name == "stablehlo.all_to_all" and _has_channel(a)
+        if "use_global_device_ids" not in a and by_partition == self.replicas:
+            # The groups list ids of the other kind, of which there has to be just one.
+            if replica_groups(a["replica_groups"], self.symbols).any():
+                return None
+            return self.mesh.all if _has_channel(a) and not by_partition else Axes()
         key = a["replica_groups"], ordered
         if key not in self._groups:
             groups = replica_groups(key[0], self.symbols)

@@ -15,6 +15,7 @@ from eqsat.ir import Axes, Block, Function, Reducer, Type, Value
 
 _PLAIN = {op: name for name, op in PLAIN.items()}
 _SIZED = I.Generated | I.Shaped | I.Slice | I.DynamicSlice | I.AllSlice | I.ScatterAdd
+_MOST_LISTED = 256  # devices
 _RETURN = "stablehlo.return"
 _UI32 = I.dtype("ui32")
 _RANK = {
@@ -124,9 +125,15 @@ class StablehloWriter(Writer):
                 return self.name(I.DynamicSlice(value.shape)(*xs, *starts))
             case I.Collective():
                 return self._collective(op, xs)
-            case I.Batch():
-                return self._collective(op.each, xs)
         return None
+
+    def _write(self, value: Value) -> str:
+        # XLA fails on a collective with several operands in a manual computation. Its combiners
+        # make the batch again.
+        op, xs = value.op, value.args
+        if isinstance(op, I.Get) and isinstance(batch := xs[0].op, I.Batch):
+            return self.name(batch.each(xs[0].args[op.index]))
+        return "" if isinstance(op, I.Batch) else super()._write(value)
 
     def _dynamic(self, value: Value) -> str | None:
         """An op that has to be told its result's sizes."""
@@ -167,7 +174,7 @@ class StablehloWriter(Writer):
             attributes.append(f"source_target_pairs = {matrix(pairs, 2)}")
         else:
             if op.axes not in self._groups:
-                self._groups[op.axes] = matrix(op.axes.groups(self.ranks), op.axes.size)
+                self._groups[op.axes] = _groups(op.axes, self.ranks)
             attributes.append(f"replica_groups = {self._groups[op.axes]}")
         if not self.replicas:
             channel = f"#stablehlo.channel_handle<handle = {next(self._channels)}, type = 1>"
@@ -201,6 +208,23 @@ class StablehloWriter(Writer):
         entries = np.array(op.table)[op.axes.positions(self.ranks)]
         table = I.Constant.of(Type((self.ranks,), op.dtype), entries)
         return I.reshape(I.DynamicSlice((1,))(table, *I.parts(_RANK[self.replicas]())), ())
+
+
+def _groups(axes: Axes, ranks: int) -> str:
+    """A list of devices, which every version of StableHLO reads, unless that would be long."""
+    if ranks <= _MOST_LISTED or not axes:
+        return matrix(axes.groups(ranks), axes.size)
+    runs: list[tuple[int, int]] = []  # of adjacent digits: the strides above and below each
+    for stride, size in axes.digits:
+        top = runs.pop()[0] if runs and runs[-1][1] == stride * size else stride * size
+        runs.append((top, stride))
+    cuts = itertools.pairwise(sorted({ranks, 1}.union(*runs), reverse=True))
+    mesh = ", ".join(f'#stablehlo.mesh_axis<name = "a{b}", size = {a // b}>' for a, b in cuts)
+    named = ", ".join(f'#stablehlo.axis_ref<name = "a{stride}">' for _, stride in runs)
+    return (
+        f"#stablehlo.replica_group_mesh_axes<mesh = #stablehlo.mesh<axes = [{mesh}]>,"
+        f" axes = [{named}]>"
+    )
 
 
 def _arrays(**named: Sequence[object]) -> str:
