@@ -17,6 +17,7 @@ from eqsat.ir import Function, Program
 from eqsat.report.summary import summary
 from eqsat.rewrite import Numerics, Rule
 from eqsat.rules import builtin
+from eqsat.search import kernels
 from eqsat.search import optimize as search
 from eqsat.search.saturate import SATURATED
 from eqsat.search.settings import Settings
@@ -86,7 +87,9 @@ def optimize(
         settings = for_format(settings, program)
         outcomes, partitioner, before = [], None, None
         for function in program.functions:
-            if program.partitions is None:
+            if settings.kernels:
+                outcomes.append(kernels.optimize(function, settings))
+            elif program.partitions is None:
                 outcomes.append(search.optimize(function, settings))
             else:
                 partitioner, before, outcome = _best_partition(function, program, settings)
@@ -136,6 +139,8 @@ def configure(
 def for_format(settings: Settings, program: Program) -> Settings:
     """The settings, limited to what the program's format can spell."""
     frame = program.frame
+    rules = tuple(x for x in settings.rules if frame.has_kernels or x.family != "fusion")
+    settings = replace(settings, rules=rules)
     return replace(settings, kernels=frame.has_kernels, batches=frame.format != "mlir")
 
 

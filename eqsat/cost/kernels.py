@@ -1,11 +1,12 @@
 """Which ops share a kernel. Where a program does not say, the guess follows XLA's GPU pipeline."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from eqsat import ir
 from eqsat.cost.model import Kernel
 from eqsat.ir import Block, Head, Value
+from eqsat.ir.nest import Nest
 
 PARTIAL_READS = (ir.Slice, ir.DynamicSlice, ir.Take, ir.AllSlice)
 _NO_KERNEL = (ir.Param, ir.Get, ir.While, ir.Case, ir.Collective, ir.Batch, ir.Retype, ir.Load)
@@ -31,6 +32,14 @@ class Fusion:
     domain: int = 0  # the elements that it loops over; 0 if it cannot merge with another loop
     in_place: bool = True  # whether it reads each element only where it writes one
     simple: bool = True  # whether it could be the epilogue of a matrix product
+
+    @classmethod
+    def of(cls, nest: Nest) -> "Fusion":
+        """A loop nest runs its whole body in every iteration, and merges with nothing."""
+        results = [output.value for output in nest.outputs]
+        if product := nest.matrix:
+            return cls(results, nest.read_bytes, 0, nest.flops, product.args[0].dtype.bits)
+        return cls(results, nest.read_bytes, nest.flops)
 
     @property
     def work(self) -> Kernel:
@@ -85,6 +94,10 @@ def fuse(block: Block) -> tuple[list[Value], list[Fusion]]:
 def is_free(value: Value) -> bool:
     """Whether a stored value needs no kernel of its own."""
     op = value.op
+    if isinstance(op, ir.Empty) or (isinstance(op, ir.Extent) and not value.shape):
+        return True
+    if isinstance(op, ir.Opaque) and not op.effectful and not op.regions:
+        return all(x.foreign and not x.foreign.startswith("tensor") for x in op.results)
     if isinstance(op, ir.Constant):
         return not op.is_splat or value.type.elements == 1
     return isinstance(op, _NO_KERNEL) or type(op) is ir.Barrier or is_view(value)
@@ -216,6 +229,10 @@ def _body(root: Value, stored: set[Value]) -> Fusion:
                 pending.append(x)
     if root.op.fusible or isinstance(root.op, ir.Reduction):
         fusion.domain = domain
+    if explicit and (nest := Nest.of(root)):
+        exact = Fusion.of(nest)
+        reads = {load.args[0]: size for load, size in exact.reads.items()}
+        return replace(exact, results=[root], reads=reads, in_place=fusion.in_place, simple=False)
     return fusion
 
 

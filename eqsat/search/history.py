@@ -92,4 +92,13 @@ class Batched:
         return [self.rule] * len(self.groups)
 
 
-Stage: TypeAlias = Extracted | Applied | Inside | Sunk | Hoisted | Peeled | Batched
+@dataclass(frozen=True)
+class Fused:
+    """Only loads and stores have come or gone: both blocks dissolve to the same one."""
+
+    before: Block
+    after: Block
+    rule = "fuse_kernels"
+
+
+Stage: TypeAlias = Extracted | Fused | Applied | Inside | Sunk | Hoisted | Peeled | Batched

@@ -52,6 +52,8 @@ class Writer:
         return text
 
     def region(self, block: Block, terminator: str, captured: Sequence[Value] = ()) -> str:
+        if not terminator:
+            return "{}"
         own = block.params[: len(block.params) - len(captured)]
         names = [self.fresh() for _ in own]
         arguments = ", ".join(f"{n}: {self.type(x.type)}" for n, x in zip(names, own, strict=True))
@@ -75,14 +77,26 @@ class Writer:
         regions: Iterable[str] = (),
     ) -> str:
         """Write one op; return the name of its results. ``attributes`` lacks its braces."""
-        names = ", ".join([self.name(x) for x in operands])
+        typed = [(self.name(x), self.type(x.type)) for x in operands]
+        return self.emit(spelling, typed, [*map(self.type, results)], attributes, regions)
+
+    def emit(
+        self,
+        spelling: str,
+        operands: Sequence[tuple[str, str]],
+        results: Sequence[str],
+        attributes: str = "",
+        regions: Iterable[str] = (),
+    ) -> str:
+        """The same, given each operand's name and type, and the results' types, as text."""
+        names = ", ".join([name for name, _ in operands])
         nested = ", ".join(regions)
         name = self.fresh()
         self.lines.append(
             f'{f"{name}:{len(results)} = " if results else ""}"{spelling}"({names})'
             f"{nested and f' ({nested})'} {{{attributes}}}"
-            f" : ({', '.join([self.type(x.type) for x in operands])})"
-            f" -> ({', '.join(map(self.type, results))}){self.place}"
+            f" : ({', '.join([type for _, type in operands])})"
+            f" -> ({', '.join(results)}){self.place}"
         )
         return name
 

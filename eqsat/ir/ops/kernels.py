@@ -4,6 +4,8 @@ A kernel is a ``Store`` or a ``Stores``, and its body is every op from there dow
 An op in the bodies of two kernels is computed by both.
 """
 
+from collections.abc import Sequence
+
 from eqsat.ir.block import Block
 from eqsat.ir.ops.control import Barrier, Get
 from eqsat.ir.types import Array, Type
@@ -53,6 +55,29 @@ def store(x: Value) -> Value:
 
 def is_kernel(value: Value) -> bool:
     return isinstance(value.op, Store | Stores)
+
+
+def body_of(results: Sequence[Value]) -> list[Value]:
+    """The ops that compute a kernel's results, down to and with its loads, operands first."""
+    done: dict[Value, None] = {}
+    stack = list(results[::-1])
+    while stack:
+        value = stack[-1]
+        below = () if value in done or isinstance(value.op, Load) else value.args
+        if missing := [x for x in below if x not in done]:
+            stack += missing[::-1]
+        else:
+            done[stack.pop()] = None
+    return list(done)
+
+
+def in_memory(block: Block) -> list[Value]:
+    """A block's values without those that are only inside kernels."""
+    outside = {*block.params, *block.roots}
+    for value in reversed(block.values):
+        if isinstance(value.op, Load) or (value in outside and not is_kernel(value)):
+            outside.update(value.args)
+    return [value for value in block.values if value in outside]
 
 
 def dissolved(block: Block) -> dict[Value, Value]:

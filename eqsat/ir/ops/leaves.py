@@ -112,6 +112,11 @@ class Extent(Generated):
         return np.full(out.concrete, int(self.size))
 
 
+def number(type: Type, size: Size) -> Value:
+    """A tensor filled with a size."""
+    return Constant.full(type, size) if isinstance(size, int) else Extent(type, size)()
+
+
 def splat(value: Value) -> Array | None:
     """The one element of a constant that has only one."""
     if isinstance(value.op, Constant) and value.op.is_splat:

@@ -1,0 +1,1 @@
+"""Upstream MLIR: the shard, linalg, tensor, arith, math and func dialects."""

@@ -1,0 +1,121 @@
+"""The functions of a module of upstream MLIR, and the text around them."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from eqsat.errors import Unsupported
+from eqsat.formats.mlir.reader import find
+from eqsat.formats.mlir.writer import array, quoted, spell_type
+from eqsat.formats.upstream.emit import Ref
+from eqsat.formats.upstream.reader import UpstreamReader
+from eqsat.formats.upstream.shard import Grid
+from eqsat.formats.upstream.text import Listing, Syntax, find_mlir_opt
+from eqsat.formats.upstream.writer import UpstreamWriter
+from eqsat.ir import Axes, Function, Mesh, OnAxes, Program
+
+FORMAT = "mlir"
+
+
+class _Hole(NamedTuple):
+    """Where a function's ops go."""
+
+    lines: slice
+    arguments: list[Ref]
+    results: list[str]
+    grid: Grid
+
+
+@dataclass(frozen=True)
+class UpstreamFrame:
+    text: str | None  # as it was read
+    read: tuple[Function, ...]
+    lines: list[str]
+    holes: list[_Hole]
+    syntax: Syntax
+    format = FORMAT
+    has_kernels = True
+
+    def write(self, functions: tuple[Function, ...]) -> str:
+        """A function that has not changed keeps its ops."""
+        if self.text is not None and functions == self.read:
+            return self.text
+        lines = list(self.lines)
+        for i, (function, hole) in reversed(
+            list(enumerate(zip(functions, self.holes, strict=True)))
+        ):
+            if self.text is None or function != self.read[i]:
+                writer = UpstreamWriter(function, hole.grid)
+                lines[hole.lines] = [writer.body(hole.arguments, hole.results)]
+        return self.syntax.printed("\n".join(lines) + "\n")
+
+
+def read(text: str, source: str, dims: Mapping[str, int], mlir_opt: str | None = None) -> Program:
+    """``mlir_opt`` is the program that reads custom syntax; by default, the one on PATH."""
+    listing = Listing(text, source, mlir_opt)
+    scatter = "scatter_dim" if "scatter_dim" in text else "scatter_axis"
+    functions, holes, notes = [], [], []
+    for op in find(listing.module, lambda op: op.name == "func.func"):
+        name, blocks = op.attributes["sym_name"].value, op.regions[0].blocks
+        if not len(blocks):
+            continue
+        try:
+            if len(blocks) > 1:
+                raise Unsupported("it has several blocks")
+            grid = _grid(op, scatter)
+            functions.append(UpstreamReader(op.parent, grid, dims).function(name, blocks[0]))
+        except Unsupported as why:
+            notes.append(f"@{name} is left as it is: {why}")
+            continue
+        lines = listing.body(op)
+        names = re.findall(r"%arg\d+", listing.lines[lines.start - 1])
+        arguments = [Ref(n, str(x.type)) for n, x in zip(names, blocks[0].arguments, strict=True)]
+        results = [str(x.type) for x in blocks[0].operations[-1].operands]
+        holes.append(_Hole(lines, arguments, results, grid))
+    frame = UpstreamFrame(text, tuple(functions), listing.lines, holes, listing.syntax)
+    return Program(tuple(functions), frame, notes=tuple(notes))
+
+
+def frame_for(functions: Sequence[Function], mlir_opt: str | None = None) -> UpstreamFrame:
+    """A new module for functions that came from elsewhere. Each is what one device runs."""
+    lines, holes, grids = ["module {"], [], dict[Grid, None]()
+    for function in functions:
+        grid = _grid_for(function, f"grid{len(grids) or ''}")
+        if grid.mesh.size > 1:
+            grids[grid] = None
+            shape = array(axes.size for axes in grid.axes if axes is not None)
+            lines.append(f'"shard.grid"() {{shape = {shape}, sym_name = "{grid.name}"}} : () -> ()')
+        arguments = [
+            Ref(f"%arg{i}", spell_type(x.type)) for i, x in enumerate(function.body.params)
+        ]
+        results = [spell_type(x.type) for x in function.body.results]
+        listed = ", ".join(f"{name}: {type}" for name, type in arguments)
+        lines += [
+            f"func.func @{quoted(function.name)}({listed}) -> ({', '.join(results)}) {{",
+            "",
+            "}",
+        ]
+        holes.append(_Hole(slice(len(lines) - 2, len(lines) - 1), arguments, results, grid))
+    return UpstreamFrame(None, (), [*lines, "}"], holes, Syntax(True, find_mlir_opt(mlir_opt)))
+
+
+def _grid(function: Any, scatter: str) -> Grid:
+    """The grid that the function uses most. Its collectives on any other are opaque."""
+    ops = find(function, lambda op: op.name.startswith("shard.") and "grid" in op.attributes)
+    uses = Counter(str(op.attributes["grid"])[1:].strip('"') for op in ops)
+    for name, _ in uses.most_common(1):
+        for op in find(function.parent, lambda op: op.name in ("shard.grid", "func.func")):
+            if op.attributes["sym_name"].value == name and "shape" in op.attributes:
+                return Grid.of(name, list(op.attributes["shape"]), scatter)
+    return Grid("", Mesh(), ())
+
+
+def _grid_for(function: Function, name: str) -> Grid:
+    """The mesh's own axes or, if a collective is on part of one, an axis for each digit."""
+    mesh = function.mesh
+    ops = (getattr(x.op, "each", x.op) for x in function.body.values)
+    if all(n in mesh.axes for op in ops if isinstance(op, OnAxes) for n in mesh.names(op.axes)):
+        return Grid(name, mesh, tuple(mesh.axes.values()))
+    return Grid(name, mesh, tuple(Axes((digit,)) for digit in mesh.all.digits))

@@ -1,0 +1,122 @@
+"""From any text of upstream MLIR to ops that jaxlib can walk, and back.
+
+jaxlib has neither linalg nor shard, and so reads them only in generic form.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from eqsat.errors import EqsatError, Unsupported
+from eqsat.formats.mlir.context import ir, parse
+
+# jaxlib's verifier rejects a call inside an op that it does not know, so calls get an alias.
+CALL = "eqsat.call"
+_OP = re.compile(r'\s*(?:%[^"]* = )?"[^"]+"\([^)]*\)(?:\[[^]]*\])?(?: <(\{.*?\})>(?= [({:]))?')
+_RESOURCES = re.compile(r"^\{-#.*", re.MULTILINE | re.DOTALL)
+_LONGEST_CAUSE = 300
+
+
+def find_mlir_opt(given: str | None) -> str | None:
+    """The one that is given, or else ``mlir-opt`` or the newest ``mlir-opt-NN`` on PATH."""
+    if given is not None:
+        if found := shutil.which(given):
+            return found
+        raise EqsatError(f"{given}: no such program, but it was given as mlir-opt")
+    paths = (path for folder in os.get_exec_path() for path in Path(folder).glob("mlir-opt-*"))
+    versions = {int(number) for path in paths if (number := path.name[9:]).isdecimal()}
+    names = ["mlir-opt", *(f"mlir-opt-{n}" for n in sorted(versions, reverse=True))]
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+def run_mlir_opt(program: str, text: str, source: str, *flags: str) -> str:
+    command = [program, "--allow-unregistered-dialect", *flags]
+    try:
+        done = subprocess.run(command, input=text, capture_output=True, encoding="utf-8")
+    except OSError as problem:
+        raise EqsatError(f"{program}: {problem.strerror}") from None
+    if done.returncode:
+        found = re.search(r"(?:<stdin>(:\d+:\d+))?: error: (.*)", done.stderr)
+        place, cause = found.groups("") if found else ("", f"{program} failed")
+        raise EqsatError(f"{source}{place}: {cause[:_LONGEST_CAUSE]}")
+    return done.stdout.rstrip("\n") + "\n"
+
+
+@dataclass(frozen=True)
+class Syntax:
+    """How a file was written, and the program that checks and prints it, if one is at hand."""
+
+    custom: bool
+    mlir_opt: str | None
+
+    def printed(self, generic: str) -> str:
+        source, flags = (
+            "the module that eqsat wrote",
+            ["--mlir-print-op-generic"] * (not self.custom),
+        )
+        if self.mlir_opt is None:
+            parse(_aliased(generic), source)
+            return generic.replace(f'"{CALL}"(', '"func.call"(')
+        generic = generic.replace(f'"{CALL}"(', '"func.call"(')
+        try:
+            return run_mlir_opt(self.mlir_opt, generic, source, *flags)
+        except EqsatError as problem:
+            if "scatter_dim" not in str(problem):
+                raise
+            renamed = generic.replace("scatter_axis = ", "scatter_dim = ")  # as it is after LLVM 22
+            return run_mlir_opt(self.mlir_opt, renamed, source, *flags)
+
+
+class Listing:
+    """A module, and its text in generic form, in which each op starts a line."""
+
+    def __init__(self, text: str, source: str, mlir_opt: str | None) -> None:
+        self.syntax = Syntax('"func.func"' not in text, find_mlir_opt(mlir_opt))
+        if self.syntax.mlir_opt and self.syntax.custom:
+            text = run_mlir_opt(self.syntax.mlir_opt, text, source, "--mlir-print-op-generic")
+        try:
+            self.module = parse(_aliased(text), source)
+        except EqsatError as problem:
+            if "custom op" not in str(problem) and "Dialect `" not in str(problem):
+                raise
+            if self.syntax.mlir_opt is None:
+                raise Unsupported(
+                    f"{problem}. Custom syntax needs mlir-opt: install it (on Debian,"
+                    " `apt install mlir-22-tools`) or give its path with --mlir-opt"
+                ) from None
+            text = run_mlir_opt(self.syntax.mlir_opt, text, source, "--mlir-print-op-generic")
+            self.module = parse(_aliased(text), source)
+        printed = self.module.operation.get_asm(print_generic_op_form=True, use_local_scope=True)
+        self.lines: list[str] = [*printed.split("\n"), *_RESOURCES.findall(text)]
+        self.line_of: dict[Any, int] = {}
+        self._expose_properties()
+
+    def body(self, function: Any) -> slice:
+        """The lines of the ops of a function with one block."""
+        ops = function.regions[0].blocks[0].operations
+        return slice(self.line_of[ops[0].operation], self.line_of[ops[-1].operation] + 1)
+
+    def _expose_properties(self) -> None:
+        """The bindings hide the properties of unknown ops. As attributes they mean the same."""
+        starts = ((i, _OP.match(line)) for i, line in enumerate(self.lines))
+        found = ((i, match[1]) for i, match in starts if match)
+        parsed: dict[str, Any] = {}
+
+        def visit(op: Any) -> Any:
+            self.line_of[op], properties = next(found)
+            if properties and not op.context.is_registered_operation(op.name):
+                if properties not in parsed:
+                    parsed[properties] = list(ir.Attribute.parse(properties, op.context))
+                for entry in parsed[properties]:
+                    op.attributes[entry.name] = entry.attr
+            return ir.WalkResult.ADVANCE
+
+        self.module.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+
+
+def _aliased(text: str) -> str:
+    return text.replace('"func.call"(', f'"{CALL}"(')

@@ -1,0 +1,203 @@
+"""Writes a function: a linalg op for each kernel, and the ops that are in no kernel."""
+
+import functools
+from collections.abc import Sequence
+
+from eqsat import ir as I
+from eqsat.errors import Unsupported
+from eqsat.formats.mlir.writer import array, spell_type
+from eqsat.formats.upstream.arith import INDEX, signless
+from eqsat.formats.upstream.emit import DYNAMIC, Emitter, Ref, static
+from eqsat.formats.upstream.kernel import KernelWriter
+from eqsat.formats.upstream.shard import Grid
+from eqsat.ir import Block, Function, Shape, Type, Value
+from eqsat.ir.nest import Nest, is_lookup
+from eqsat.ir.outline import is_outlined, outline
+
+
+class UpstreamWriter(Emitter):
+    def __init__(self, function: Function, grid: Grid) -> None:
+        super().__init__()
+        self.function, self.grid = function, grid
+        self.refs: dict[Value, Ref] = {}
+        self.tuples: dict[Value, list[Ref]] = {}
+
+    def body(self, arguments: Sequence[Ref], results: Sequence[str]) -> str:
+        """The function's ops, given its arguments and the types of its results as written."""
+        block: Block = self.function.body
+        if not is_outlined(block):
+            block = outline(I.dissolve(block))
+        for param, ref in zip(block.params, arguments, strict=True):
+            self._define(param, ref)
+        for i, size in self.function.sizes.items():
+            self.sources.setdefault(size, functools.partial(self.converted, arguments[i], "index"))
+        for value in I.in_memory(block):
+            if value.type.dtype is I.TUPLE:
+                self.tuples[value] = self._tuple(value)
+            elif value not in self.refs:
+                self._define(value, self._single(value))
+        pairs = zip(block.results, results, strict=True)
+        self.emit("func.return", [self.converted(self.refs[x], type) for x, type in pairs], [])
+        return "\n".join(self.lines)
+
+    def known(self, value: Value) -> str | None:
+        """Inside the region of an opaque op, every op is opaque."""
+        return None
+
+    def _define(self, value: Value, ref: Ref) -> None:
+        self.refs[value] = ref
+        for dim, size in enumerate(value.shape):
+            self.sources.setdefault(size, functools.partial(self._dim, ref, dim))
+
+    def _dim(self, x: Ref, dim: int) -> Ref:
+        return self.put("tensor.dim", [x, self.size(dim)], "index")
+
+    def _tensor(self, x: Value) -> Ref:
+        return self.converted(self.refs[x], spell_type(x.type))
+
+    def _scalar(self, x: Value) -> Ref:
+        ref = self.refs[x]
+        if ref.type.startswith("tensor<"):
+            ref = self.bitcast(ref, Type((), signless(x.dtype)))
+        return self.converted(ref, signless(x.dtype).name)
+
+    def _boxed(self, scalar: Ref, dtype: I.DType) -> Ref:
+        """A scalar has no sign, so an unsigned one is kept in a tensor."""
+        if dtype.kind != "uint":
+            return scalar
+        return self.bitcast(self.converted(scalar, f"tensor<{scalar.type}>"), Type((), dtype))
+
+    def _kernel(self, value: Value) -> list[Ref]:
+        nest = Nest.of(value)
+        assert nest is not None
+        return KernelWriter(self, nest, lambda load: self.refs[load.args[0]]).write()
+
+    def _tuple(self, value: Value) -> list[Ref]:
+        op = value.op
+        if isinstance(op, I.Stores):
+            return self._kernel(value)
+        if isinstance(op, I.Batch):
+            return [self._on_axes(op.each(x)) for x in value.args]
+        if not isinstance(op, I.Opaque):
+            raise Unsupported(f"{op.name} has no spelling in this format")
+        self.foreign(op.spelling)
+        self.names.update({x: self._tensor(x).name for x in value.args})
+        name = self.name(value)
+        return [Ref(f"{name}#{i}", spell_type(type)) for i, type in enumerate(op.results)]
+
+    def _single(self, value: Value) -> Ref:
+        op, xs, type = value.op, value.args, spell_type(value.type)
+        if isinstance(op, I.Get):
+            return self.tuples[xs[0]][op.index]
+        if isinstance(op, I.Store):
+            return self._kernel(value)[0]
+        if isinstance(op, I.Retype):
+            return self.converted(self.refs[xs[0]], type) if op.type.foreign else self.refs[xs[0]]
+        if isinstance(op, I.Empty):
+            return self.empty(value.type)
+        if not value.shape and (scalar := self._host(value)):
+            return self._boxed(scalar, value.dtype)
+        match op:
+            case I.Constant():
+                bits = I.Constant(Type(value.shape, signless(value.dtype)), op.data)
+                made = self.put(
+                    "arith.constant", [], spell_type(bits.type), f"value = {self.dense(bits)}"
+                )
+                return self.bitcast(made, value.type)
+            case I.Bitcast():
+                return self.bitcast(self._tensor(xs[0]), value.type)
+            case I.Reshape():
+                return self.reshaped(self._tensor(xs[0]), xs[0].type, op.shape)
+            case I.Concatenate():
+                return self.put("tensor.concat", [*map(self._tensor, xs)], type, f"dim = {op.dim}")
+            case I.Slice():
+                return self._window(value, op.starts, op.strides)
+            case I.DynamicSlice() | I.DynamicUpdateSlice():
+                return self._window(value, None, (1,) * value.type.rank)
+            case I.Pad() if not any(op.interior) and all(I.at_most(0, n) for n in op.low + op.high):
+                return self._pad(value, op)
+            case I.OnAxes():
+                return self._on_axes(value)
+        raise Unsupported(f"{op.name} has no spelling in this format")
+
+    def _host(self, value: Value) -> Ref | None:
+        """A scalar that needs no kernel."""
+        op, xs = value.op, value.args
+        if (element := I.splat(value)) is not None:
+            return self.literal(element, value.dtype)
+        if isinstance(op, I.Elementwise):
+            return self.compute(op, [*map(self._scalar, xs)], [x.dtype for x in xs])
+        if isinstance(op, I.Extent):
+            return self.compute(I.Convert(value.dtype), [self.size(op.size)], [INDEX])
+        if is_lookup(value):
+            table = self.bitcast(self._tensor(xs[0]), Type(xs[0].shape, signless(value.dtype)))
+            position = self.compute(I.Convert(INDEX), [self._scalar(xs[1])], [xs[1].dtype])
+            return self.put("tensor.extract", [table, position], signless(value.dtype).name)
+        return self._table(op) if isinstance(op, I.RankTable) else None
+
+    def _table(self, op: I.RankTable) -> Ref:
+        if len(set(op.table)) == 1:
+            return self.literal(op.table[0], op.dtype)
+        position = None
+        for number in self.grid.numbers(op.axes):
+            at = self.put(
+                "shard.process_multi_index", [], "index", self.grid.spell("axes", [number])
+            )
+            if position:
+                scaled = self.put(
+                    "arith.muli", [position, self.size(self.grid[[number]].size)], "index"
+                )
+                at = self.put("arith.addi", [scaled, at], "index")
+            position = at
+        assert position is not None
+        if op.table == tuple(range(len(op.table))):
+            return self.compute(I.Convert(op.dtype), [position], [INDEX])
+        type = f"tensor<{len(op.table)}xi64>"
+        table = self.put("arith.constant", [], type, f"value = dense<{list(op.table)}> : {type}")
+        entry = self.put("tensor.extract", [table, position], "i64")
+        return self.compute(I.Convert(op.dtype), [entry], [I.dtype("i64")])
+
+    def _on_axes(self, value: Value) -> Ref:
+        op = value.op
+        assert isinstance(op, I.OnAxes)
+        if (attributes := self.grid.attributes(op)) is None:
+            raise Unsupported(f"{op.name} has no spelling in this format")
+        if op.axes.size == 1:
+            return self.refs[value.args[0]]
+        return self.put(
+            f"shard.{op.name}", [self._tensor(value.args[0])], spell_type(value.type), attributes
+        )
+
+    def _pad(self, value: Value, op: I.Pad) -> Ref:
+        x, padding = self._tensor(value.args[0]), self._scalar(value.args[1])
+        low, high = self.sizes(op.low), self.sizes(op.high)
+        region = self.nested(["index"] * len(op.low), "tensor.yield", lambda _: [padding])
+        attributes = (
+            f"static_low = {static(op.low)}, static_high = {static(op.high)},"
+            f" operandSegmentSizes = array<i32: 1, {len(low)}, {len(high)}>"
+        )
+        type = spell_type(value.type)
+        return Ref(self.emit("tensor.pad", [x, *low, *high], [type], attributes, [region]), type)
+
+    def _window(self, value: Value, starts: Shape | None, strides: Sequence[int]) -> Ref:
+        """Without ``starts``, they are the last operands, clamped so that the window fits."""
+        updates = isinstance(value.op, I.DynamicUpdateSlice)
+        whole, shape = value.args[0], (value.args[1] if updates else value).shape
+        offsets = []
+        for n, size, x in zip(whole.shape, shape, value.args[1 + updates :], strict=False):
+            start = self.compute(I.Convert(INDEX), [self._scalar(x)], [x.dtype])
+            offsets.append(
+                self.compute(I.Clamp(), [self.size(0), start, self.size(n - size)], [INDEX] * 3)
+            )
+        tensors, sizes = (
+            [self._tensor(x) for x in value.args[: 1 + updates]][::-1],
+            self.sizes(shape),
+        )
+        counts = ", ".join(map(str, [1] * len(tensors) + [len(offsets), len(sizes), 0]))
+        attributes = (
+            f"static_offsets = {array(starts or [DYNAMIC] * len(shape))},"
+            f" static_sizes = {static(shape)}, static_strides = {array(strides)},"
+            f" operandSegmentSizes = array<i32: {counts}>"
+        )
+        name = "tensor.insert_slice" if updates else "tensor.extract_slice"
+        return self.put(name, tensors + offsets + sizes, spell_type(value.type), attributes)

@@ -1,0 +1,263 @@
+"""Divides a block into kernels: which values are stored, and which stores share a launch.
+
+Every decision compares the prices of whole nests. An op in two kernels is so paid for twice, which
+a sum over the nodes of a DAG would miss.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+
+from eqsat.errors import IllTyped
+from eqsat.ir.block import Block
+from eqsat.ir.nest import Nest, Site, filling, is_index_map, is_lookup, is_pointwise, is_reduction
+from eqsat.ir.ops.contractions import Fold
+from eqsat.ir.ops.control import parts
+from eqsat.ir.ops.elementwise import Bitcast, Elementwise
+from eqsat.ir.ops.kernels import Load, Stores, in_memory, is_kernel, load, store
+from eqsat.ir.ops.layout import Broadcast, Reshape
+from eqsat.ir.ops.leaves import Empty, Extent, splat
+from eqsat.ir.value import Value
+
+_MAX_BODY = 256  # a larger kernel is not grown further, which keeps planning linear
+_MAX_RESULTS = 8
+_LAUNCH_BYTES = 1 << 22
+
+
+def roughly(nest: Nest) -> float:
+    """A price for where there is no cost model."""
+    return _LAUNCH_BYTES + nest.traffic + nest.flops / 16
+
+
+def outline(
+    block: Block,
+    price: Callable[[Nest], float] = roughly,
+    pinned: Collection[Value] = (),
+    loose: Collection[Value] = (),
+    *,
+    merge: bool = True,
+) -> Block:
+    """A block without kernels, with them. ``pinned`` values are stored, ``loose`` ones in none."""
+    plan = _Plan(block, price, pinned, loose)
+    plan.recompute()
+    return plan.build(plan.merge() if merge else list(plan.nests.values()))
+
+
+def is_outlined(block: Block) -> bool:
+    """Whether every kernel is one nest, and every op that needs one is in a kernel."""
+    return all(
+        Nest.of(x) if is_kernel(x) else not (_launches(x) and not is_scalar(x)) and x.op != Load()
+        for x in in_memory(block)
+    )
+
+
+def is_scalar(value: Value) -> bool:
+    """Whether the host can compute a value, in no kernel."""
+    return not value.shape and (isinstance(value.op, Elementwise) or is_lookup(value))
+
+
+def _launches(value: Value) -> bool:
+    """Whether it takes a kernel to put a value in memory."""
+    if isinstance(value.op, Reshape | Empty | Bitcast):
+        return False
+    if splat(value) is not None or isinstance(value.op, Extent):
+        return not value.type.is_static or (isinstance(value.op, Extent) and bool(value.shape))
+    return is_pointwise(value) or is_reduction(value)
+
+
+class _Plan:
+    def __init__(
+        self,
+        block: Block,
+        price: Callable[[Nest], float],
+        pinned: Collection[Value],
+        loose: Collection[Value],
+    ) -> None:
+        self.block, self.price, self.pinned, self.loose = block, price, pinned, loose
+        self.stored = {*pinned, *loose}
+        self.outside = set(block.roots)  # what something other than a kernel needs in memory
+        self.nests: dict[Value, Nest] = {}
+        self.readers: defaultdict[Value, dict[Value, None]] = defaultdict(dict)
+
+    def recompute(self) -> None:
+        """Store what several kernels use or one repeats, unless recomputing it is cheaper.
+
+        Users come first, so each kernel is complete when its inputs are considered.
+        """
+        self._store_shared()
+        for value in reversed(self.block.values):
+            if value not in self.outside and not self.readers[value]:
+                continue
+            if not _launches(value) or value in self.loose:
+                self.outside.update(value.args)
+                continue
+            nest = self._nest([value])
+            if value in self.outside or not self._dissolve(value, nest):
+                self._keep(value, nest)
+
+    def merge(self) -> list[Nest]:
+        """Give one launch to kernels with the same loops, between which nothing else has to run.
+
+        A nest reads only from earlier stages, so there is no cycle.
+        """
+        stage: dict[Value, int] = {}
+        launched: list[Nest] = []
+        latest: dict[object, int] = {}
+        before = {later: (x,) for x, later in itertools.pairwise(self.block.effects)}
+        for value in self.block.values:
+            if (nest := self.nests.get(value)) is None:
+                earlier = value.args + before.get(value, ())  # effects keep their order
+                stage[value] = max([stage.get(x, 0) for x in earlier], default=0)
+                continue
+            ready = max([stage[x] for x in nest.inputs], default=0)
+            shape = nest.domain, tuple(sorted({loop[0] for loop in nest.reduced}))
+            for at in (ready, ready + 1):
+                if (i := latest.get((at, shape))) is None:
+                    continue
+                both = self._joined(launched[i], nest)
+                if both and all(stage[x] < at and self._available(x) for x in both.inputs):
+                    launched[i], stage[value] = both, at
+                    break
+            else:
+                stage[value], latest[ready + 1, shape] = ready + 1, len(launched)
+                launched.append(nest)
+        return launched
+
+    def build(self, launched: list[Nest]) -> Block:
+        read = self.outside.union(*(nest.inputs for nest in launched))
+        nests: dict[Value, Nest] = {}
+        for nest in launched:
+            results = [output.value for output in nest.outputs]
+            if (wanted := [x for x in results if x in read]) != results:
+                nest = self._pruned(nest, wanted)
+            nests.update({output.value: nest for output in nest.outputs})
+        new: dict[Value, Value] = {}
+        stack = list(self.block.roots[::-1])
+        while stack:
+            value = stack[-1]
+            needs = nests[value].inputs if value in nests else value.args
+            if value in new:
+                stack.pop()
+            elif missing := [x for x in needs if x not in new]:
+                stack += missing
+            elif value in nests:
+                new.update(_kernel(nests[value], new))
+            else:
+                new[value] = value.head(*[new[x] for x in needs])
+        return self.block.with_roots([new[x] for x in self.block.roots])
+
+    def _store_shared(self) -> None:
+        """The first guess: compute each element once."""
+        kernels: defaultdict[Value, set[Value]] = defaultdict(set)
+        needed, repeated = set(self.block.roots), set[Value]()
+        for value in reversed(self.block.values):
+            users, free = kernels.pop(value, set()), is_index_map(value)
+            if is_reduction(value):
+                own = True
+                if value in needed or len(self.block.users[value]) > 1 or len(users) > 1:
+                    self.stored.add(value)
+            else:
+                own = value in needed or (not free and (len(users) > 1 or value in repeated))
+                if own and not free:
+                    self.stored.add(value)
+            apart = not (is_pointwise(value) or is_reduction(value)) or value in self.loose
+            if apart or (own and isinstance(value.op, Reshape | Bitcast)):
+                needed.update(value.args)
+            if value in self.stored or is_reduction(value):
+                users = {value}
+            elif own:
+                users.add(value)
+            grows = isinstance(value.op, Broadcast) or (
+                is_reduction(value) and len(value.args) == 2
+            )
+            if grows or (free and value in repeated):
+                repeated.update(value.args)
+            for x in value.args:
+                if len(kernels[x]) < 2:
+                    kernels[x] |= users
+
+    def _available(self, value: Value) -> bool:
+        return value in self.nests or value in self.outside or bool(self.readers[value])
+
+    def _nest(self, results: Iterable[Value]) -> Nest:
+        return Nest(list(results), self.stored.__contains__)
+
+    def _keep(self, value: Value, nest: Nest) -> None:
+        for x in self.nests[value].inputs if value in self.nests else ():
+            del self.readers[x][value]
+        self.nests[value] = nest
+        for x in nest.inputs:
+            self.readers[x][value] = None
+
+    def _dissolve(self, value: Value, nest: Nest) -> bool:
+        """Compute a stored value in each of its readers instead, if that is cheaper."""
+        old = {reader: self.nests[reader] for reader in self.readers[value]}
+        size = sum(len(x.sites) + len(nest.sites) for x in old.values())
+        if value in self.pinned or value not in self.stored or size > _MAX_BODY:
+            return False
+        self.stored.remove(value)
+        new = {reader: self._nest([reader]) for reader in old}
+        gone = not any(value in x.inputs for x in new.values())
+        if gone and sum(map(self.price, new.values())) < sum(
+            map(self.price, [nest, *old.values()])
+        ):
+            for reader, grown in new.items():
+                self._keep(reader, grown)
+            return True
+        self.stored.add(value)
+        return False
+
+    def _joined(self, first: Nest, second: Nest) -> Nest | None:
+        results = [output.value for output in (*first.outputs, *second.outputs)]
+        siblings = isinstance(results[-1].op, Fold) and results[-1].args == results[0].args
+        large = len(results) > _MAX_RESULTS or len(first.sites) + len(second.sites) > _MAX_BODY
+        with suppress(IllTyped):
+            if siblings or not large:
+                both = self._nest(results)
+                apart = set(both.inputs).isdisjoint(results)
+                cheaper = self.price(both) < self.price(first) + self.price(second)
+                return both if apart and cheaper else None
+        return None
+
+    def _pruned(self, nest: Nest, wanted: list[Value]) -> Nest:
+        """The nest without the results that only it uses, if it then reads nothing more."""
+        inside = {output.value for output in nest.outputs}
+        pruned = Nest(wanted, lambda x: x in self.stored and x not in inside) if wanted else nest
+        return pruned if set(pruned.inputs) <= set(nest.inputs) else nest
+
+
+def _kernel(nest: Nest, memory: dict[Value, Value]) -> dict[Value, Value]:
+    """Each result of a nest, as a kernel that loads from ``memory``."""
+    body: dict[Site, Value] = {}
+    for site, operands in nest.sites.items():
+        x = site.value
+        body[site] = load(memory[x]) if operands is None else x.head(*[body[s] for s in operands])
+    results = []
+    for value, _, elements, reduction, initial in nest.outputs:
+        core, made = elements[0].value, body[elements[0]]
+        if reduction:
+            core, made = reduction, reduction.head(*[body[site] for site in elements])
+        if initial is None:
+            results.append(_replaced(value, core, made))
+            continue
+        if scalar := filling(initial):
+            first = initial.head(load(memory[scalar]))
+        else:
+            first = initial if splat(initial) is not None else load(memory[initial])
+        place = value.args.index(initial)
+        args = [first, _replaced(value.args[1 - place], core, made)]
+        results.append(value.head(*args[:: 1 - 2 * place]))
+    stored = [store(results[0])] if len(results) == 1 else parts(Stores()(*results))
+    return {output.value: x for output, x in zip(nest.outputs, stored, strict=True)}
+
+
+def _replaced(value: Value, core: Value, made: Value) -> Value:
+    """``value``, which is ``core`` under transposes, with ``made`` in its place."""
+    heads = []
+    while value is not core:
+        heads.append(value.head)
+        value = value.args[0]
+    for head in reversed(heads):
+        made = head(made)
+    return made

@@ -1,0 +1,183 @@
+"""The search for formats that can express kernels: one extraction of algebra and kernels together.
+
+By ``load(store(e)) = e``, every e-class has a stored form, and a kernel of the input is in the
+class of the ops that it computes. So the e-graph keeps one class for both, and extraction says of
+each class which node computes it and whether it is stored. A sum over e-nodes cannot price that: it
+would pay once for an op that several kernels recompute. Each choice is priced as whole kernels.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from eqsat import ir
+from eqsat.cost import Cost, price
+from eqsat.cost.kernels import Fusion
+from eqsat.ir import Block, Function, Value
+from eqsat.ir.nest import Nest, is_reduction
+from eqsat.ir.outline import is_outlined, is_scalar, outline
+from eqsat.rewrite import Numerics
+from eqsat.search import optimize as algebra
+from eqsat.search.egraph import Node
+from eqsat.search.extract import _rules as rules_behind
+from eqsat.search.extract import extract
+from eqsat.search.history import Extracted, Fused, Stage
+from eqsat.search.optimize import CLEAR_GAIN, MEMORY_GROWTH, Outcome
+from eqsat.search.saturate import Space
+from eqsat.search.settings import Settings
+
+_WORK = 4000  # ops priced in one e-graph's local search
+
+
+class _Priced(NamedTuple):
+    plain: Block
+    kernels: Block
+    cost: Cost
+
+    def beats(self, other: "_Priced", gain: float) -> bool:
+        """At the same price, fewer collectives are better: one among a single rank is free."""
+        mine, theirs = self.cost.objective, other.cost.objective
+        simpler = _collectives(self.plain) < _collectives(other.plain)
+        return mine < theirs * (1 - gain) or (simpler and mine <= theirs)
+
+
+def optimize(function: Function, settings: Settings) -> Outcome:
+    """Never dearer than ``function`` under the model."""
+    given, plain = function.body, ir.dissolve(function.body)
+    found = algebra.optimize(function.with_body(plain), settings)
+    with settings.phase("fuse"):
+        before = price(given, settings.model, function.donated)
+        pricer = _Pricer(function, settings, MEMORY_GROWTH * before.peak_bytes)
+        best, stages, rules = pricer(plain), list[Stage](), Counter[str]()
+        if (rewritten := pricer(found.function.body)).beats(best, CLEAR_GAIN):
+            best, stages, rules = rewritten, found.stages, found.rules
+        for space in found.spaces:
+            if (joint := _extract(space, pricer)).beats(best, CLEAR_GAIN):
+                start = space.function.body
+                earlier = found.stages[: [plain, *(x.after for x in found.stages)].index(start)]
+                best, stages = joint, [*earlier, Extracted(start, joint.plain, space)]
+                rules = sum((_rules(x) for x in stages if isinstance(x, Extracted)), Counter[str]())
+    # A program that leaves its kernels to a compiler may go on doing so.
+    if not is_outlined(given) and found.after.objective < min(
+        best.cost.objective, before.objective
+    ):
+        return replace(found, before=before, stages=[Fused(given, plain), *found.stages])
+    if not best.beats(_Priced(plain, given, before), 1e-9) or best.cost.peak_bytes > pricer.memory:
+        return replace(
+            found, function=function, before=before, after=before, stages=[], rules=Counter()
+        )
+    stages = [Fused(given, plain), *stages, Fused(best.plain, best.kernels)]
+    moved = _launches(best.kernels) - _launches(given)
+    return replace(
+        found,
+        function=function.with_body(best.kernels),
+        before=before,
+        after=best.cost,
+        stages=[stage for stage in stages if stage.before != stage.after],
+        rules=rules + Counter({Fused.rule: len(moved)}),
+    )
+
+
+class _Pricer:
+    """The best kernels for each form of a function, and their price."""
+
+    def __init__(self, function: Function, settings: Settings, memory: float) -> None:
+        self.function, self.settings, self.memory = function, settings, memory
+        plain, stored = ir.dissolved(function.body), ir.in_memory(function.body)
+        outlined = is_outlined(function.body)
+        self.loose = {plain[x] for x in stored if outlined and is_scalar(x)}
+        self.pinned: set[Value] = set()
+        if settings.numerics is Numerics.EXACT:
+            # Whether a sum starts from a term or has it added afterwards shows in its last bit.
+            sums = [
+                x for x in stored if ir.is_kernel(x) and any(map(is_reduction, ir.body_of(x.args)))
+            ]
+            self.pinned = {plain[x] for kernel in sums for x in kernel.args}
+            self.pinned |= {plain[x] for x in stored if is_reduction(x)}
+        self._known: dict[Block, _Priced] = {}
+
+    def __call__(self, plain: Block) -> _Priced:
+        if plain not in self._known:
+            for merge in (True, False):  # results that share a launch are alive together
+                kernels = outline(plain, self._charge, self.pinned, self.loose, merge=merge)
+                cost = price(kernels, self.settings.model, self.function.donated)
+                if cost.peak_bytes <= self.memory:
+                    break
+            else:
+                cost = replace(cost, objective=float("inf"))
+            self._known[plain] = _Priced(plain, kernels, cost)
+        return self._known[plain]
+
+    def _charge(self, nest: Nest) -> float:
+        return self.settings.model.charge(Fusion.of(nest).work)
+
+
+def _extract(space: Space, pricer: _Pricer) -> _Priced:
+    """From the input or the additive optimum, change one class's node at a time while that pays."""
+    settings, best = pricer.settings, pricer(space.function.body)
+    work = settings.effort * _WORK
+    if len(best.plain.values) > work:
+        return best
+    if (additive := pricer(extract(space, settings).block)).beats(best, CLEAR_GAIN):
+        best = additive
+    while True:
+        for block in _neighbours(space, best.plain):
+            work -= len(block.values)
+            if work < 0 or settings.out_of_time:
+                return best
+            if (changed := pricer(block)).beats(best, CLEAR_GAIN):
+                best = changed
+                break
+        else:
+            return best
+
+
+def _neighbours(space: Space, block: Block) -> Iterator[Block]:
+    """The block with another node for one class, those that need the fewest new ops first."""
+    nodes = space.graph.nodes
+    chosen = _choice(space, block)
+    terms = {c: (0, value) for c, (value, _) in chosen.items()}
+    for _ in range(3):  # the smallest way to make each class from those that the block has
+        for c, members in enumerate(nodes):
+            for head, children in members if c not in chosen else ():
+                if all(x in terms for x in children):
+                    size = 1 + sum(terms[x][0] for x in children)
+                    if c not in terms or size < terms[c][0]:
+                        terms[c] = size, head(*[terms[x][1] for x in children])
+    moves = []
+    for c, (value, current) in chosen.items():
+        for head, children in nodes[c] if value.args or value.op.fusible else ():
+            commuted = head is current.head and sorted(children) == sorted(current.children)
+            if not commuted and all(x in terms for x in children):
+                size = sum(terms[x][0] for x in children)
+                moves.append((size, value, head(*[terms[x][1] for x in children])))
+    for _, old, new in sorted(moves, key=lambda move: move[0]):
+        if old not in block.effects and old not in ir.walk([new]):
+            yield block.rewritten({old: new})
+
+
+def _choice(space: Space, block: Block) -> dict[int, tuple[Value, Node]]:
+    """For each class that a block of the e-graph uses, its first value there."""
+    table = {node: c for c, members in enumerate(space.graph.nodes) for node in members}
+    classes: dict[Value, int] = {}
+    chosen: dict[int, tuple[Value, Node]] = {}
+    for value in block.values:
+        node = Node(value.head, tuple([classes[x] for x in value.args]))
+        classes[value] = c = table[node]
+        chosen.setdefault(c, (value, node))
+    return chosen
+
+
+def _rules(stage: Extracted) -> Counter[str]:
+    old, new = (_choice(stage.space, block) for block in (stage.before, stage.after))
+    changed = {c: node for c, (_, node) in new.items() if c not in old or old[c][1] != node}
+    return rules_behind(stage.space, changed)
+
+
+def _collectives(block: Block) -> int:
+    return sum(isinstance(value.op, ir.OnAxes) for value in block.values)
+
+
+def _launches(block: Block) -> set[Value]:
+    return {value for value in block.values if ir.is_kernel(value)}
