@@ -15,6 +15,7 @@ class Ring(CostModel):
     """Least modelled time, with nothing overlapped."""
 
     name = "ring"
+    transfer_bias = 1.5
 
     def __init__(self, hardware: Hardware | None = None) -> None:
         self.hardware = hardware or profiles.load(DEFAULT_HARDWARE)

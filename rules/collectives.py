@@ -105,7 +105,7 @@ def extreme_of_replicas(x: Tensor, axes: Axes, kind: Reducer) -> Equal:
     return Equal(all_reduce(x, axes, kind), x, when=[replicated(x, axes), kind.idempotent])
 
 
-@rule(forward=ALWAYS)
+@rule(forward=ALWAYS, backward=NEVER)
 def all_reduce_of_zeros(c: Constant, axes: Axes, kind: Reducer) -> Equal:
     """Zeros reduce to zeros."""
     return Equal(all_reduce(c(), axes, kind), c(), when=not any(c.data))

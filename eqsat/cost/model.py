@@ -80,6 +80,9 @@ class CostModel:
     """Gives the time of each piece of work, and says what extraction should minimize."""
 
     name: ClassVar[str] = "custom"
+    # How much extraction favours saving communication over saving kernel time, which it can only
+    # guess before fusion. Whole programs are still ranked by ``objective``.
+    transfer_bias: ClassVar[float] = 1
     overlaps: ClassVar[bool] = False  # whether collectives run while kernels do
     weighs_memory: ClassVar[bool] = False  # whether ``objective`` may prefer a lower peak to time
 

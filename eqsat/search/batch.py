@@ -84,7 +84,7 @@ def _within_limits(values: Sequence[Value]) -> Iterator[tuple[Value, ...]]:
 def gather_small_reductions(block: Block, settings: Settings) -> Applied | None:
     """Apply ``reduce_after_gather`` to each whole group of all_reduces for which it pays."""
     directions = [r.directions[0] for r in settings.rules if r.name == "reduce_after_gather"]
-    charge, chosen = settings.model.charge, set()
+    charge, chosen = settings.model.charge, set[Value]()
     for group in groups(block) if directions else ():
         op, size = group[0].op, sum(value.type.bytes for value in group)
         if isinstance(op, ir.AllReduce) and settings.allows(op.reducer.exact(group[0].dtype)):

@@ -96,7 +96,7 @@ class EGraph:
         self._rows["Same"].append(f"{self._terms[a]}\t{self._terms[b]}")
 
     def install(self, instance: Instance, nearby: bool) -> None:
-        """Apply an instance wherever it matches; if ``nearby``, only where it adds no innermost op."""
+        """Apply an instance wherever it matches or, if ``nearby``, adds no innermost op."""
         query = _Query(instance, nearby)
         if any(len(head.operands) > MAX_ARITY for head in query.heads):
             return
@@ -212,10 +212,9 @@ class Frozen:
         found = []
         for arity in sorted(egraph._arities):
             for row in tables[f"N{arity}"].rows:
-                id, *children = row.inputs
-                found.append(
-                    (classes[row.output], number(id), tuple([classes[c] for c in children]))
-                )
+                head, *children = row.inputs
+                operands = tuple([classes[c] for c in children])
+                found.append((classes[row.output], number(head), operands))
         self.nodes: list[list[Node]] = [[] for _ in classes]
         for eclass, id, operands in sorted(found):
             if id in egraph._wide:

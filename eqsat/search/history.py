@@ -59,7 +59,7 @@ class Sunk:
 
 @dataclass(frozen=True)
 class Hoisted:
-    """``values`` of the loop's body are the same in each iteration, and are now part of its state."""
+    """``values`` of the loop's body never change, and are now part of its state."""
 
     before: Block
     after: Block

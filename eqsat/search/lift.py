@@ -116,7 +116,7 @@ class Lift:
 
 
 def _before_anchors(terms: Terms) -> set[Value]:
-    """Values upstream of an op across which the sharding matters. Past the last, it need not move."""
+    """Values upstream of an op to which the sharding matters. After the last, it can stay."""
     useful: set[Value] = set()
     for value in reversed(terms.given):
         op, size = value.op, value.type.bytes

@@ -18,7 +18,10 @@ from eqsat.search.settings import Settings
 
 MEMORY_GROWTH = 1.15  # how much more memory than the input's a result may take
 CLEAR_GAIN = 0.002  # of the objective. Anything less is within the model's error.
+_CLEAR_TRANSFER_GAIN = 0.02  # of communication, which is modelled more closely
 _ROUNDS = 2
+_FURTHER_GAIN = 0.1  # a round that gains less has changed too little for another to find much
+_PRESSURES = (0, 0.5, 8)  # prices of memory to try, as objectives for filling all that is allowed
 
 
 @dataclass
@@ -82,15 +85,21 @@ class _Search:
         outcome.spaces.append(space)
         if space.stop_reason != SATURATED:
             outcome.stop_reason = space.stop_reason
-        for pressure in (0, 0.5, 8):
-            per_byte = pressure * outcome.after.objective / max(1, self.memory)
-            found = extract(space, settings, functools.partial(_surcharge, per_byte))
-            outcome.proven &= found.proven and not pressure
+        bias, pressures = settings.model.transfer_bias, list(_PRESSURES)
+        while pressures:
+            per_byte = pressures[0] * outcome.after.objective / max(1, self.memory)
+            found = extract(space, settings, functools.partial(_surcharge, per_byte), bias)
+            outcome.proven &= found.proven and not per_byte
             if found.block == self.function.body:
-                return False
+                break
+            before, cost = outcome.after, self._price(found.block)
             if self._offer([Extracted(self.function.body, found.block, space)], found.rules):
-                return True
-            if self._price(found.block).peak_bytes <= self.memory:
+                return cost.objective < before.objective * (1 - _FURTHER_GAIN / settings.effort)
+            if cost.peak_bytes > self.memory:
+                del pressures[0]
+            elif bias != 1 and cost.objective > before.objective * (1 + CLEAR_GAIN):
+                bias = 1
+            else:
                 break
         return False
 
@@ -98,7 +107,8 @@ class _Search:
         assert isinstance(value.op, ir.Nested)
         masks, decision = _entry(value)
         for index in range(len(value.op.regions)):
-            assert isinstance(op := value.op, ir.Nested)
+            op = value.op
+            assert isinstance(op, ir.Nested)
             region, block = op.regions[index], self.function.body
             if not any(x.shape for x in region.values[len(region.params) :]):
                 continue
@@ -140,6 +150,8 @@ class _Search:
         """Take these stages if the result is clearly better, and fits."""
         outcome, block = self.outcome, stages[-1].after
         cost = self._price(block)
+        if cost.comm_us < outcome.after.comm_us * (1 - _CLEAR_TRANSFER_GAIN):
+            gain = min(gain, 0)
         if cost.objective >= outcome.after.objective * (1 - gain) or cost.peak_bytes > self.memory:
             return False
         outcome.function, outcome.after = self.function.with_body(block), cost

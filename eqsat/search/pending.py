@@ -32,8 +32,9 @@ class Pending:
             op = value.op
             if isinstance(op, ir.AllReduce) and op.axes == self.axes:
                 partials[value] = Partial(value.args[0], op.reducer, ())
-            elif not value.varies & mask and any([x in partials for x in value.args]):
-                if partial := self._through(value):
+            elif not (value.varies & mask or partials.keys().isdisjoint(value.args)):
+                partial = self._through(value)
+                if partial:
                     partials[value] = partial
             if value in partials and value in restates:
                 partials.setdefault(restates[value], partials[value]._replace(operands=(value,)))

@@ -80,7 +80,7 @@ def split(problem: Problem) -> list[Problem]:
         for c in cycle:
             here, rewritten = cycle_of[c], []
             for option in options[c]:
-                total, children, swallowed = option.weight, set(), []
+                total, children, swallowed = option.weight, set[int](), []
                 for child in option.children:
                     if inner := private.get(child):
                         total += inner.weight
@@ -104,7 +104,7 @@ def split(problem: Problem) -> list[Problem]:
 
 
 def labels(choice: Choice) -> Iterator[tuple[int, Any]]:
-    """For a choice in one of the problems of ``split``, the labels that it picks in the original."""
+    """The labels that a choice in one of the problems of ``split`` picks in the original."""
     stack, seen = list(choice.items()), set()
     while stack:
         c, option = stack.pop()
@@ -117,7 +117,7 @@ def labels(choice: Choice) -> Iterator[tuple[int, Any]]:
 def _undominated(options: list[Option]) -> list[Option]:
     kept: list[Option] = []
     for option in sorted(options, key=lambda option: (option.weight, len(option.children))):
-        if not any([other.children <= option.children for other in kept]):
+        if not any(other.children <= option.children for other in kept):
             kept.append(option)
     return kept
 

@@ -88,7 +88,7 @@ def placements(
 
 
 class _Colours:
-    """Dimensions that ops carry into one another have one colour, and are worth slicing together."""
+    """Dimensions that ops carry into one another have one colour, and are sliced together."""
 
     def __init__(self, values: Sequence[Value], same: Mapping[Value, Value], axes: Axes) -> None:
         self._parent: dict[Place, Place] = {}

@@ -1,0 +1,90 @@
+"""An e-graph as an extraction problem: a weight for each e-node."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from eqsat import ir
+from eqsat.cost import CostModel, Kernel, Transfer
+from eqsat.cost.estimate import estimate, is_view
+from eqsat.ir import Head
+from eqsat.search.egraph import Node
+from eqsat.search.problem import Option, Options, Problem
+from eqsat.search.saturate import Space
+
+_NOVELTY = 0.002  # a new op must beat the input's by this share, so that ties change nothing
+
+
+@dataclass
+class Weighed:
+    problem: Problem
+    free: dict[int, Node]  # classes that cost nothing, and so are left out of the problem
+    roots: list[int]
+    given: set[tuple[int, Node]]  # the input's nodes, with their classes
+
+    def fanout(self) -> dict[int, int]:
+        """How many of the input's ops use the value of each cycle, in whichever form."""
+        cycle_of = {c: i for i, cycle in enumerate(self.problem.cycles) for c in cycle}
+        edges = {
+            (cycle_of.get(c), cycle_of.get(x)) for c, node in self.given for x in node.children
+        }
+        uses = Counter(child for user, child in edges if user != child)
+        uses.update({cycle_of.get(c) for c in self.roots})
+        return {c: uses[i] for c, i in cycle_of.items() if uses[i] > 1}
+
+
+def weigh(
+    space: Space, model: CostModel, bias: float, surcharge: Callable[[Head], float] | None
+) -> Weighed:
+    """Collectives count ``bias`` times. ``surcharge`` is added for each op that the input lacks."""
+    block, class_of, nodes = space.function.body, space.graph.class_of, space.graph.nodes
+    given = {
+        (class_of[v], Node(v.head, tuple([class_of[x] for x in v.args]))) for v in block.values
+    }
+    roots = [class_of[x] for x in block.roots]
+    fused = _fused(nodes)
+    free: dict[int, Node] = {}
+    for c, members in enumerate(nodes):
+        for node in members:
+            if (
+                not node.children
+                and not estimate(node.head)
+                and (c not in free or (c, node) in given)
+            ):
+                free[c] = node
+    weights: dict[object, tuple[float, float]] = {}
+    options: Options = {}
+    results, costless = set(roots), frozenset(free)
+    for c, members in enumerate(nodes):
+        if c in free:
+            continue
+        options[c] = found = []
+        for node in members:
+            head, children = node
+            if c in children:
+                continue
+            operands = [fused[x] for x in children]
+            key = (head, fused[c], c in results, *operands)
+            if (pair := weights.get(key)) is None:
+                work = estimate(head, operands, fused[c])
+                if c in results and head.op.fusible and fused[c]:
+                    work.append(Kernel(head.type.bytes))
+                old = sum(model.charge(w) * (bias if isinstance(w, Transfer) else 1) for w in work)
+                extra = surcharge(head) if surcharge else 0
+                pair = weights[key] = old * (1 + _NOVELTY) + 1e-6 + extra, old
+            found.append(Option(pair[(c, node) in given], frozenset(children) - costless, node))
+    return Weighed(Problem.of(options, [c for c in roots if c not in free]), free, roots, given)
+
+
+def _fused(nodes: list[list[Node]]) -> list[bool]:
+    """For each class, whether the op that would compute it afresh is one that fuses into users."""
+    fused = [False] * len(nodes)
+    for c, members in enumerate(nodes):
+        for head, children in members:
+            op = head.op
+            if isinstance(op, ir.Param | ir.Get):
+                fused[c] = False
+                break
+            if op.fusible and not isinstance(op, ir.AllSlice):
+                fused[c] |= fused[children[0]] if is_view(head) else True
+    return fused
