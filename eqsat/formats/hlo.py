@@ -63,20 +63,13 @@ class HloFrame:
 
 def read(text: str, source: str, dims: Mapping[str, int]) -> Program:
     why = next((why for pattern, why in _LEFT_ALONE.items() if re.search(pattern, text)), None)
-    # XLA's parser would make up the elements.
-    if not why and (elided := re.search(r"constant\(.*\{\.\.\.\}", text)):
-        line = text.count("\n", 0, elided.start()) + 1
-        raise EqsatError(
-            f"{source}:{line}: a constant's elements are left out;"
-            " dump it with --xla_dump_large_constants=true"
-        )
     try:
         if why:
             worker.call("hlo_interface", text)
             note = f"left as it is: {why}; {_WANTED}"
             return Program((), HloFrame(stablehlo.frame_for(()), text), False, (note,))
-        header, parameters, result = worker.call("hlo_interface", text)
         module = parse(worker.call("hlo_to_stablehlo", text), source)
+        header, parameters, result = worker.call("hlo_interface", text)
     except Unsupported as problem:
         place = re.search(r"was parsing (\d+:\d+): error: (.*)", str(problem))
         newer = " (or the file needs a newer JAX)" * OLD_JAX

@@ -11,6 +11,7 @@ from typing import Any
 
 from eqsat.errors import Unsupported
 
+_FLAGS = "--xla_dump_large_constants=true"  # partitions are read from a dump
 _lock = threading.Lock()
 # Partitioning forks, which a process that has run a program cannot do, so each has its own lane.
 _processes: "dict[str, subprocess.Popen[bytes]]" = {}
@@ -45,7 +46,7 @@ def start(lane: str = "read") -> "subprocess.Popen[bytes]":
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ
-            | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "XLA_FLAGS": ""},
+            | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "XLA_FLAGS": _FLAGS},
         )
     return _processes[lane]
 

@@ -2,6 +2,7 @@
 
 import faulthandler
 import functools
+import re
 import tempfile
 from importlib import import_module
 from importlib.util import find_spec
@@ -102,6 +103,12 @@ def stablehlo_to_hlo(text: str, located: bool) -> str:
 
 def hlo_to_stablehlo(text: str) -> bytes:
     """MLIR bytecode. Call it in the worker: the parser aborts on some bad input."""
+    if elided := re.search(r"constant\(.*\{\.\.\.\}", text):  # the parser would make them up
+        line = text.count("\n", 0, elided.start()) + 1
+        raise ValueError(
+            f"was parsing {line}:1: error: a constant's elements are left out;"
+            " dump it with --xla_dump_large_constants=true"
+        )
     proto = _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
     return bytes(_jax.mlir.hlo_to_stablehlo(proto))
 

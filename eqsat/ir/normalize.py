@@ -45,7 +45,8 @@ class Normalizer:
             held = self._evaluate(value) if value.type.is_static else None
             if held is not None and value.shape:
                 self._held[value] = held
-            elif held is not None:
+                return value
+            if held is not None:
                 return self.table(held, value.dtype)
         return self._own_block(value) if isinstance(op, DynamicSlice) else value
 

@@ -105,11 +105,15 @@ class _Module:
     def read(self) -> Program:
         if "SPMDFullToShardShape" in self.text or "{devices=[" in self.text:
             raise Unsupported("it has GSPMD's shardings, and eqsat reads Shardy's")
-        if not _SHARDED.search(self.text) or not (mesh := shardy.mesh_of(self.module)).shape:
+        self.meshes = shardy.meshes(self.module) if _SHARDED.search(self.text) else {}
+        if not self.meshes:
             return self._per_device()
         if self._count("replicas") > 1 or "main" not in ir.SymbolTable(self.module.operation):
             raise Unsupported("it has shardings, but several replicas or no main function")
         main = ir.SymbolTable(self.module.operation)["main"].operation
+        mesh, *more = dict.fromkeys(self.meshes.values())
+        if more:
+            return self._regions(Unsupported("it uses several meshes"))
         if function := self._only_region(main, mesh):
             return self._enclosed(main, function, self.top)
         try:
@@ -117,7 +121,7 @@ class _Module:
                 raise Unsupported("it has effects or host memory")
             function, called, others = partition(self.text, mesh, self.dims, self.located)
         except Unsupported as why:
-            return self._regions(mesh, why)
+            return self._regions(why)
         meshes = [op for op in self.top if op.name == "sdy.mesh"]
         program = self._enclosed(main, function, meshes + called)
         others = {name: replace(f, donated=program.main.donated) for name, f in others.items()}
@@ -142,7 +146,7 @@ class _Module:
         """The function of a ``main`` that only hands its arguments to one manual computation."""
         block = main.regions[0].blocks[0]
         *ops, last = [view.operation for view in block.operations]
-        if not ops or not shardy.is_fully_manual(region := ops.pop(), mesh):
+        if not ops or not shardy.manual_mesh(region := ops.pop(), self.meshes):
             return None
         if any(op.name != "stablehlo.constant" for op in ops):
             return None
@@ -196,13 +200,13 @@ class _Module:
             (function,), self._frame([function], shardy.enclose(function, signature, kept))
         )
 
-    def _regions(self, mesh: Mesh, why: Unsupported) -> Program:
+    def _regions(self, why: Unsupported) -> Program:
         """Each manual computation by itself, for a module that cannot be partitioned."""
         regions = find(self.module, lambda op: op.name == "sdy.manual_computation")
-        regions = [op for op in regions if shardy.is_fully_manual(op, mesh)]
-        reader, functions = self._reader(mesh), []
-        blocks = [op.regions[0].blocks[0] for op in regions]
-        for index, (op, block) in enumerate(zip(regions, blocks, strict=True)):
+        manual = [(op, mesh) for op in regions if (mesh := shardy.manual_mesh(op, self.meshes))]
+        functions, blocks = [], [op.regions[0].blocks[0] for op, _ in manual]
+        for index, ((op, mesh), block) in enumerate(zip(manual, blocks, strict=True)):
+            reader = self._reader(mesh)
             ins, outs = (shardy.shardings(op, side, mesh) for side in ("in", "out"))
             params = sharded_parameters([reader.type(x.type) for x in block.arguments], ins)
             body = reader.body(block, params, params)

@@ -1,6 +1,7 @@
 """Shardy's meshes and shardings, and the manual computation that holds a per-device function."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,18 +14,31 @@ from eqsat.ir import Axes, Digit, Function, Mesh, Sharding, global_type
 MESH = "eqsat_mesh"
 
 
-def mesh_of(module: Any) -> Mesh:
-    """The one mesh that a module's shardings are over."""
-    declared = [
-        op.attributes["mesh"] for op in module.body.operations if op.operation.name == "sdy.mesh"
-    ]
-    meshes = [mesh for mesh in map(sdy.MeshAttr, declared) if len(mesh.axes)]
-    if any(len(mesh.device_ids) for mesh in meshes):
-        raise Unsupported("its mesh has a device order of its own")
-    shapes = {tuple((a.name, a.size) for a in map(sdy.MeshAxisAttr, m.axes)) for m in meshes}
-    if len(shapes) > 1:
-        raise Unsupported("it uses several meshes")
-    return Mesh(*shapes)
+def meshes(module: Any) -> dict[str, Mesh]:
+    """A module's meshes that have axes, by their symbols."""
+    found = {}
+    for op in module.body.operations:
+        if op.operation.name == "sdy.mesh" and len(
+            (mesh := sdy.MeshAttr(op.attributes["mesh"])).axes
+        ):
+            if len(mesh.device_ids):
+                raise Unsupported("its mesh has a device order of its own")
+            shape = tuple((axis.name, axis.size) for axis in map(sdy.MeshAxisAttr, mesh.axes))
+            found[op.attributes["sym_name"].value] = Mesh(shape)
+    return found
+
+
+def manual_mesh(op: Any, meshes: Mapping[str, Mesh]) -> Mesh | None:
+    """The mesh of a manual computation, if it is manual on all of it."""
+    if op.name != "sdy.manual_computation":
+        return None
+    symbol = re.search(
+        r"<@([\w.$]+)", f"{op.attributes['in_shardings']}{op.attributes['out_shardings']}"
+    )
+    if symbol is None or (mesh := meshes.get(symbol[1])) is None:
+        return None
+    manual = sdy.ManualAxesAttr(op.attributes["manual_axes"])
+    return mesh if mesh[[manual[i] for i in range(len(manual))]].size == mesh.size else None
 
 
 def sharding(attribute: Any, mesh: Mesh) -> Sharding:
@@ -48,13 +62,6 @@ def shardings(region: Any, side: str, mesh: Mesh) -> tuple[Sharding, ...]:
     """The ``in`` or ``out`` shardings of a manual computation."""
     listed = sdy.TensorShardingPerValueAttr(region.attributes[f"{side}_shardings"]).shardings
     return tuple(sharding(attribute, mesh) for attribute in listed)
-
-
-def is_fully_manual(op: Any, mesh: Mesh) -> bool:
-    if op.name != "sdy.manual_computation":
-        return False
-    manual = sdy.ManualAxesAttr(op.attributes["manual_axes"])
-    return mesh[[manual[i] for i in range(len(manual))]].size == mesh.size
 
 
 def attributes_of(function: Any, side: str) -> list[Any]:
