@@ -11,26 +11,35 @@ class Bytes(Ring):
     """Fewest bytes on the wire."""
 
     name = "bytes"
+    unit = "bytes"
 
     def charge(self, work: Work) -> float:
         sent = work.wire_bytes if isinstance(work, Transfer) else 0
         return sent + _BYTES_PER_US * self.time(work)
+
+    def figure(self, cost: Cost) -> float:
+        return cost.wire_bytes
 
 
 class Latency(Ring):
     """Fewest rounds of messages."""
 
     name = "latency"
+    unit = "rounds"
 
     def charge(self, work: Work) -> float:
         rounds = work.steps if isinstance(work, Transfer) else 0
         return rounds + _ROUNDS_PER_US * self.time(work)
+
+    def figure(self, cost: Cost) -> float:
+        return round(cost.objective - _ROUNDS_PER_US * cost.time_us)
 
 
 class Memory(Ring):
     """Least peak memory."""
 
     name = "memory"
+    unit = "bytes"
     weighs_memory = True
 
     def charge(self, work: Work) -> float:
@@ -39,3 +48,6 @@ class Memory(Ring):
 
     def objective(self, cost: Cost) -> float:
         return cost.peak_bytes + _BYTES_PER_US * cost.time_us
+
+    def figure(self, cost: Cost) -> float:
+        return cost.peak_bytes

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from eqsat.api.builder import build as build
     from eqsat.api.calibrate import calibrate as calibrate
+    from eqsat.api.compare import compare as compare
+    from eqsat.api.compare import saturate as saturate
     from eqsat.api.execute import check as check
     from eqsat.api.execute import run as run
     from eqsat.api.files import convert as convert
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from eqsat.api.models import price as price
     from eqsat.api.optimize import Result as Result
     from eqsat.api.optimize import optimize as optimize
+    from eqsat.api.rules import verify as verify
     from eqsat.errors import EqsatError as EqsatError
     from eqsat.ir import Mesh as Mesh
     from eqsat.ir import Program as Program
@@ -29,11 +32,14 @@ _HOMES = {
     "Result": "api.optimize",
     "check": "api.execute",
     "run": "api.execute",
+    "verify": "api.rules",
     "convert": "api.files",
     "load": "api.files",
     "save": "api.files",
     "optimize": "api.optimize",
     "price": "api.models",
+    "compare": "api.compare",
+    "saturate": "api.compare",
     "calibrate": "api.calibrate",
 }
 __all__ = list(_HOMES)

@@ -11,3 +11,9 @@ class IllTyped(EqsatError):
 
 class Unsupported(EqsatError):
     """The input is valid, but the job asked of it is beyond eqsat."""
+
+
+class DoesNotFit(EqsatError):
+    """No program was found within a memory limit."""
+
+    least_peak_bytes: int

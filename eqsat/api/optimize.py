@@ -1,23 +1,22 @@
 """``optimize``, and what it returns."""
 
-import contextlib
-import gc
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from eqsat.api.files import Source, load
-from eqsat.api.models import cost_model
-from eqsat.cost import Cost, CostModel, price
-from eqsat.errors import EqsatError
+from eqsat.api.files import Source, load, without_cycle_collection
+from eqsat.api.models import HardwareSource, ModelSource, cost_model
+from eqsat.api.quantities import memory_bytes
+from eqsat.cost import Cost, price
+from eqsat.errors import DoesNotFit, EqsatError
 from eqsat.ir import Function, Program
-from eqsat.report.summary import summary
+from eqsat.report.summary import size, summary
 from eqsat.rewrite import Numerics, Rule
 from eqsat.rules import builtin
-from eqsat.search import kernels
+from eqsat.search import kernels, memory
 from eqsat.search import optimize as search
 from eqsat.search.saturate import SATURATED
 from eqsat.search.settings import Settings
@@ -50,7 +49,7 @@ class Result:
         """What ``--json`` prints."""
         costs = {"before": self.before, "after": self.after, "partitioned": self.partitioned}
         return {
-            **{name: _figures(cost) for name, cost in costs.items() if cost},
+            **{name: cost.as_dict() for name, cost in costs.items() if cost},
             **({"partitioner": self.partitioner} if self.partitioner else {}),
             "changed": self.changed,
             "rules": self.rules,
@@ -67,21 +66,27 @@ class Result:
 def optimize(
     program: Source,
     *,
-    cost: str | CostModel = "ring",
-    hardware: str | None = None,
+    cost: ModelSource = "ring",
+    hardware: HardwareSource = None,
+    memory_limit: float | str | None = None,
     numerics: str = "reassociate",
     rules: Sequence[Rule] | None = None,
     effort: float = 1,
     time_limit: float | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Result:
-    """The cheapest equivalent program that the search finds: the input, unless one is clearly better.
+    """The cheapest equivalent program found: the input, unless one is clearly better.
 
     ``effort`` scales the budgets, which count work. ``time_limit``, in seconds, adds a clock, and
     with it results may differ between machines. ``progress`` is told each phase as it starts.
+    With ``memory_limit``, such as ``"70GiB"``, the result fits or ``DoesNotFit`` is raised.
     """
     settings = configure(cost, hardware, numerics, rules, effort, time_limit, progress)
-    with _without_cycle_collection():
+    return search_program(program, replace(settings, memory_limit=memory_bytes(memory_limit)))
+
+
+def search_program(program: Source, settings: Settings) -> Result:
+    with without_cycle_collection():
         with settings.phase("read"):
             program = load(program)
         settings = for_format(settings, program)
@@ -90,16 +95,24 @@ def optimize(
             if settings.kernels:
                 outcomes.append(kernels.optimize(function, settings))
             elif program.partitions is None:
-                outcomes.append(search.optimize(function, settings))
+                outcomes.append(memory.optimize(function, settings))
             else:
                 partitioner, before, outcome = _best_partition(function, program, settings)
                 outcomes.append(outcome)
-    start = _total([outcome.before for outcome in outcomes])
+    peak = max((outcome.after.peak_bytes for outcome in outcomes), default=0)
+    if settings.memory_limit and peak > settings.memory_limit:
+        problem = DoesNotFit(
+            f"no program that fits in {size(settings.memory_limit)} was found;"
+            f" the least peak found is {size(peak)} ({peak} bytes)"
+        )
+        problem.least_peak_bytes = peak
+        raise problem
+    start = Cost.total([outcome.before for outcome in outcomes])
     reasons = (outcome.stop_reason for outcome in outcomes if outcome.stop_reason != SATURATED)
     return Result(
         program.with_functions(*(outcome.function for outcome in outcomes)),
         before or start,
-        _total([outcome.after for outcome in outcomes]),
+        Cost.total([outcome.after for outcome in outcomes]),
         next(reasons, SATURATED),
         all(outcome.proven for outcome in outcomes),
         dict(sum((outcome.rules for outcome in outcomes), Counter[str]()).most_common()),
@@ -113,8 +126,8 @@ def optimize(
 
 
 def configure(
-    cost: str | CostModel = "ring",
-    hardware: str | None = None,
+    cost: ModelSource = "ring",
+    hardware: HardwareSource = None,
     numerics: str = "reassociate",
     rules: Sequence[Rule] | None = None,
     effort: float = 1,
@@ -148,36 +161,13 @@ def _best_partition(
     xla: Function, program: Program, settings: Settings
 ) -> tuple[str, Cost, search.Outcome]:
     """Optimize XLA's partition, and any other that is cheaper as it stands than that becomes."""
-    chosen, best = "XLA", search.optimize(xla, settings)
-    baseline, memory = best.before, search.MEMORY_GROWTH * best.before.peak_bytes
+    chosen, best = "XLA", memory.optimize(xla, settings)
+    baseline, room = best.before, search.MEMORY_GROWTH * best.before.peak_bytes
     for name, function in (program.partitions or {}).items():
         with settings.phase("price"):
             cost = price(function.body, settings.model, function.donated)
-        if (
-            cost.objective < best.after.objective * (1 - search.CLEAR_GAIN)
-            and cost.peak_bytes <= memory
-        ):
-            chosen, best = name, search.optimize(function, settings, memory)
+        if cost.objective < best.after.objective * (
+            1 - search.CLEAR_GAIN
+        ) and cost.peak_bytes <= min(room, settings.memory_limit or room):
+            chosen, best = name, memory.optimize(function, settings, room)
     return chosen, baseline, best
-
-
-def _total(costs: Sequence[Cost]) -> Cost:
-    """Functions run one after another."""
-    sums = {f.name: sum(getattr(cost, f.name) for cost in costs) for f in fields(Cost)}
-    return replace(Cost(**sums), peak_bytes=max((cost.peak_bytes for cost in costs), default=0))
-
-
-def _figures(cost: Cost) -> dict[str, float]:
-    return {f.name: round(getattr(cost, f.name), 3) for f in fields(cost) if f.repr}
-
-
-@contextlib.contextmanager
-def _without_cycle_collection() -> Iterator[None]:
-    """The search makes millions of objects and few cycles; looking for them took half its time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -12,7 +12,15 @@ from collections.abc import Sequence
 from eqsat import __version__
 from eqsat.errors import EqsatError
 
-COMMANDS = ("optimize", "cost", "calibrate", "convert", "check",)
+COMMANDS = (
+    "optimize",
+    "cost", "compare",
+    "calibrate",
+    "convert",
+    "check",
+    "rules",
+    "verify",
+)
 
 
 def parser() -> argparse.ArgumentParser:

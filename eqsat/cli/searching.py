@@ -20,6 +20,12 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
         help="whether float sums may be reordered (default: reassociate)",
     )
     parser.add_argument(
+        "--rules",
+        action="append",
+        metavar="FILE.py",
+        help="also use the rules in this file, if they pass a quick verification",
+    )
+    parser.add_argument(
         "--effort", type=float, default=1, metavar="X", help="scale the budgets (default: 1)"
     )
     parser.add_argument(
@@ -32,8 +38,15 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
 
 def search_arguments(options: argparse.Namespace) -> dict[str, Any]:
     """Keywords for ``eqsat.optimize``."""
+    return {"cost": pricing.model(options), **saturation_arguments(options)}
+
+
+def saturation_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    """Those of them that do not choose a cost model."""
+    from eqsat.api.rules import with_verified
+
     return {
-        "cost": pricing.model(options),
+        "rules": with_verified(options.rules) if options.rules else None,
         "numerics": options.numerics,
         "effort": options.effort,
         "time_limit": options.time_limit,

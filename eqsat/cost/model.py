@@ -83,6 +83,7 @@ class CostModel:
     # How much extraction favours saving communication over saving kernel time, which it can only
     # guess before fusion. Whole programs are still ranked by ``objective``.
     transfer_bias: ClassVar[float] = 1
+    unit: ClassVar[str] = "us"  # of ``figure``
     overlaps: ClassVar[bool] = False  # whether collectives run while kernels do
     weighs_memory: ClassVar[bool] = False  # whether ``objective`` may prefer a lower peak to time
 
@@ -96,4 +97,8 @@ class CostModel:
 
     def objective(self, cost: Cost) -> float:
         """What ranks whole programs. On entry, ``cost.objective`` is the sum of the charges."""
+        return cost.objective
+
+    def figure(self, cost: Cost) -> float:
+        """The objective as reports show it, without whatever only breaks ties."""
         return cost.objective

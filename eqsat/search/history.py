@@ -101,4 +101,16 @@ class Fused:
     rule = "fuse_kernels"
 
 
-Stage: TypeAlias = Extracted | Fused | Applied | Inside | Sunk | Hoisted | Peeled | Batched
+@dataclass(frozen=True)
+class Regathered:
+    """Some gathers now run again behind ``barriers``. Bypassing those gives ``before``."""
+
+    before: Block
+    after: Block
+    barriers: tuple[Value, ...]
+    rule = "gather_again"
+
+
+Stage: TypeAlias = (
+    Extracted | Fused | Applied | Inside | Sunk | Hoisted | Peeled | Batched | Regathered
+)

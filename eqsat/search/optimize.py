@@ -81,7 +81,11 @@ class _Search:
         if settings.out_of_time:
             outcome.stop_reason, outcome.proven = TIME_LIMIT, False
             return False
-        space = saturate(self.function, settings)
+        key = (self.function, settings.rules, settings.numerics, settings.effort, settings.kernels)
+        if (space := settings.spaces.get(key)) is None:
+            if outcome.spaces and not settings.saturate_again:
+                return False
+            space = settings.spaces[key] = saturate(self.function, settings)
         outcome.spaces.append(space)
         if space.stop_reason != SATURATED:
             outcome.stop_reason = space.stop_reason

@@ -4,11 +4,15 @@ import contextlib
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from eqsat.cost import CostModel
 from eqsat.rewrite import Numerics, Rule
+
+if TYPE_CHECKING:
+    from eqsat.search.saturate import Space
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,10 @@ class Settings:
     kernels: bool = False  # whether the result's format can express kernels
     batches: bool = True  # and one collective with several operands
     progress: Callable[[str], None] | None = field(default=None, compare=False)
+    memory_limit: float | None = None  # bytes
+    # E-graphs by all that went into them. Copies of the settings share them, whatever their model.
+    spaces: dict[Hashable, "Space"] = field(default_factory=dict, compare=False, repr=False)
+    saturate_again: bool = True  # whether rounds after the first may make new e-graphs
     seconds: Counter[str] = field(default_factory=Counter, compare=False)  # spent in each phase
 
     @property

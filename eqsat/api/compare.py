@@ -1,0 +1,256 @@
+"""One saturation, extracted from under many assumptions."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from eqsat.api import optimize as optimizing
+from eqsat.api.files import Source
+from eqsat.api.models import (
+    HardwareSource,
+    ModelSource,
+    cost_model,
+    load_hardware,
+    price_under,
+)
+from eqsat.api.optimize import Result
+from eqsat.api.quantities import memory_bytes, sweep_range
+from eqsat.cost import Cost, CostModel
+from eqsat.costmodels import MODELS, Measured
+from eqsat.errors import EqsatError
+from eqsat.ir import Program
+from eqsat.report import comparison as report
+from eqsat.rewrite import Rule
+from eqsat.search.memory import tradeoffs
+from eqsat.search.settings import Settings
+
+T = TypeVar("T")
+_BISECTIONS = 8  # of the interval in which the best program changes
+
+
+class Point(NamedTuple):
+    program: Program
+    cost: Cost
+
+
+class Sweep(NamedTuple):
+    """``programs[winners[i]]`` is best at ``values[i]``; ``costs[p][i]`` is a program's there."""
+
+    parameter: Literal["bandwidth", "latency"]
+    values: tuple[float, ...]  # in GB/s or microseconds, of the slowest link that the mesh uses
+    programs: tuple[Program, ...]
+    costs: tuple[tuple[Cost, ...], ...]
+    winners: tuple[int, ...]
+    crossings: tuple[tuple[float, int, int], ...]  # a value, and the winners below and above it
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Each model's best program, priced under every model."""
+
+    models: dict[str, CostModel]
+    input: Program
+    programs: dict[str, Program]  # all that it mentions, by label: "input", "A", "B" and so on
+    costs: dict[str, dict[str, Cost]]  # of the input and each winner, under each model
+    winners: dict[str, str]  # a label for each model
+    front: tuple[Point, ...] = ()  # under the first model, like the sweep
+    sweep: Sweep | None = None
+
+    def label(self, program: Program) -> str:
+        return next(label for label, other in self.programs.items() if other == program)
+
+    def regret(self, label: str, model: str) -> float:
+        """How much dearer a program is under a model than that model's winner, as a fraction."""
+        figure = self.models[model].figure
+        own, best = (figure(self.costs[x][model]) for x in (label, self.winners[model]))
+        return 0 if own <= best else own / best - 1 if best else math.inf
+
+    def as_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints."""
+        return report.as_dict(self)
+
+    def plot(self, path: str) -> None:
+        """Draw the regrets, and any front or sweep, into a PNG, SVG or PDF file."""
+        from eqsat.report.plots import plotter
+
+        plotter(path)(self)
+
+    def __str__(self) -> str:
+        return report.text(self)
+
+    def _repr_html_(self) -> str:
+        return report.html(self)
+
+
+@dataclass(frozen=True)
+class Saturated:
+    """A program with its e-graphs, which can be extracted from any number of times."""
+
+    first: Result  # under the model that it was saturated with
+
+    def extract(
+        self,
+        cost: ModelSource = "ring",
+        hardware: HardwareSource = None,
+        memory_limit: float | str | None = None,
+    ) -> Result:
+        settings = self._settings(cost_model(cost, hardware))
+        limited = replace(settings, memory_limit=memory_bytes(memory_limit))
+        return optimizing.search_program(self.first.input, limited)
+
+    def pareto(
+        self, cost: ModelSource = "ring", hardware: HardwareSource = None
+    ) -> tuple[Point, ...]:
+        """The programs that no other beats in both time and peak memory, fastest first."""
+        program, model = self.first.input, cost_model(cost, hardware)
+        programs = [program, self.first.program]
+        for i, function in enumerate(program.functions):
+            others = self.first.program.functions
+            for new in tradeoffs(function, self._settings(model)):
+                programs.append(program.with_functions(*others[:i], new, *others[i + 1 :]))
+        front: list[Point] = []
+        points = (Point(x, price_under(x, model)) for x in dict.fromkeys(programs))
+        for point in sorted(points, key=lambda p: (p.cost.time_us, p.cost.peak_bytes)):
+            if not front or point.cost.peak_bytes < front[-1].cost.peak_bytes:
+                front.append(point)
+        return tuple(front)
+
+    def sweep(
+        self, what: str, cost: ModelSource = "ring", hardware: HardwareSource = None
+    ) -> Sweep:
+        """The best program as the links change. ``what`` is as in ``bandwidth=10..1000``."""
+        base = load_hardware(hardware)
+        ranks = max((f.mesh.size for f in self.first.input.functions), default=1)
+        link = base.node if ranks <= base.ranks_per_node else base.network
+        parameter, factors = sweep_range(what, link.bandwidth_gb_s, link.launch_us)
+        unit = link.bandwidth_gb_s if parameter == "bandwidth" else link.launch_us
+        base = getattr(model := cost_model(cost, base), "hardware", base)
+
+        def under(factor: float) -> CostModel:
+            return cost_model(type(model), base.scaled(**{parameter: factor}))
+
+        models = [under(factor) for factor in factors]
+        found = list(dict.fromkeys([self.first.input, *(self.extract(m).program for m in models)]))
+        costs = [tuple(price_under(x, m) for m in models) for x in found]
+        winners = [_best(range(len(found)), column) for column in zip(*costs, strict=True)]
+        crossings = []
+        for (low, a), (high, b) in itertools.pairwise(zip(factors, winners, strict=True)):
+            if a != b:
+                for _ in range(_BISECTIONS):
+                    between = under(middle := math.sqrt(low * high))
+                    stays = _best((a, b), [price_under(found[i], between) for i in (a, b)]) == a
+                    low, high = (middle, high) if stays else (low, middle)
+                crossings.append((unit * math.sqrt(low * high), a, b))
+        values = tuple(unit * factor for factor in factors)
+        return Sweep(
+            parameter, values, tuple(found), tuple(costs), tuple(winners), tuple(crossings)
+        )
+
+    def compare(
+        self,
+        cost: ModelSource | Sequence[ModelSource] | None = None,
+        hardware: HardwareSource | Sequence[HardwareSource] = None,
+        *,
+        pareto: bool = False,
+        sweep: str | None = None,
+    ) -> Comparison:
+        """Extract under each model on each hardware: by default, all the built-in models."""
+        return self._compare(_models(cost, hardware), pareto, sweep)
+
+    def _compare(self, models: dict[str, CostModel], pareto: bool, what: str | None) -> Comparison:
+        given, leading = self.first.input, next(iter(models.values()))
+        hardware = getattr(leading, "hardware", None)
+        swept = self.sweep(what, type(leading), hardware) if what else None
+        front = self.pareto(leading) if pareto else ()
+        known = self.first.settings.model
+        results = (self.first if m is known else self.extract(m) for m in models.values())
+        found = list(dict.fromkeys([given, *(result.program for result in results)]))
+        # Extraction sums estimates, so by a model's full price another's find may be the better.
+        costs = {x: {name: price_under(x, m) for name, m in models.items()} for x in found}
+        best = {name: _best(found, [costs[x][name] for x in found]) for name in models}
+        shown = [*best.values(), *(point.program for point in front)]
+        shown += swept.programs if swept else ()
+        others = (x for x in dict.fromkeys(shown) if x != given)
+        labels = {given: "input"} | {x: _letters(i) for i, x in enumerate(others)}
+        return Comparison(
+            models,
+            given,
+            {label: x for x, label in labels.items()},
+            {labels[x]: costs[x] for x in (given, *best.values())},
+            {name: labels[x] for name, x in best.items()},
+            front,
+            swept,
+        )
+
+    def _settings(self, model: CostModel) -> Settings:
+        settings = self.first.settings
+        return replace(
+            settings, model=model, saturate_again=False, seconds=type(settings.seconds)()
+        )
+
+
+def saturate(
+    program: Source,
+    *,
+    cost: ModelSource = "ring",
+    hardware: HardwareSource = None,
+    numerics: str = "reassociate",
+    rules: Sequence[Rule] | None = None,
+    effort: float = 1,
+    time_limit: float | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Saturated:
+    """Search once, as ``optimize`` does, and keep the e-graphs."""
+    model = cost_model(cost, hardware)
+    settings = optimizing.configure(model, None, numerics, rules, effort, time_limit, progress)
+    return Saturated(optimizing.search_program(program, settings))
+
+
+def compare(
+    program: Source,
+    cost: ModelSource | Sequence[ModelSource] | None = None,
+    hardware: HardwareSource | Sequence[HardwareSource] = None,
+    *,
+    pareto: bool = False,
+    sweep: str | None = None,
+    **search: Any,
+) -> Comparison:
+    """``saturate(program, **search).compare(...)``, saturating under the first model."""
+    models = _models(cost, hardware)
+    if sweep:
+        sweep_range(sweep, 1, 1)  # refuse a bad one before the search
+    saturated = saturate(program, cost=next(iter(models.values())), **search)
+    return saturated._compare(models, pareto, sweep)
+
+
+def _models(
+    cost: ModelSource | Sequence[ModelSource] | None,
+    hardware: HardwareSource | Sequence[HardwareSource],
+) -> dict[str, CostModel]:
+    machines = [None if x is None else load_hardware(x) for x in _listed(hardware)]
+    models: dict[str, CostModel] = {}
+    for machine in machines:
+        timed = machine is not None and machine.has_timings
+        usual = [name for name, model in MODELS.items() if timed or model is not Measured]
+        for source in _listed(usual if cost is None else cost):
+            model = cost_model(source, machine)
+            name = f"{model.name}@{machine.name}" if machine and len(machines) > 1 else model.name
+            numbered = (f"{name}#{n}" for n in itertools.count(2))
+            models[next(x for x in itertools.chain([name], numbered) if x not in models)] = model
+    if not models:
+        raise EqsatError("there is nothing to compare: give at least one model and one hardware")
+    return models
+
+
+def _listed(given: T | Sequence[T]) -> Sequence[T]:
+    return given if isinstance(given, list | tuple) else [given]  # type: ignore[list-item]
+
+
+def _best(candidates: Iterable[T], costs: Iterable[Cost]) -> T:
+    return min(zip(candidates, costs, strict=True), key=lambda pair: pair[1].objective)[0]
+
+
+def _letters(index: int) -> str:
+    return chr(ord("A") + index % 26) + (str(index // 26) if index >= 26 else "")

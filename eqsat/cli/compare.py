@@ -1,0 +1,56 @@
+"""Find the best program under several cost models, and price each under all."""
+
+import argparse
+import json
+
+from eqsat.cli import files, pricing, searching
+
+EXAMPLE = "eqsat compare step.mlir --cost ring bytes --hardware h100 ethernet"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", metavar="IN", help="a program; - for standard input")
+    for option, metavar, text in (
+        ("--cost", "MODEL", f"{pricing.COST_HELP} (default: all that are built in)"),
+        ("--hardware", "NAME", pricing.HARDWARE_HELP),
+    ):
+        parser.add_argument(option, nargs="+", action="extend", metavar=metavar, help=text)
+    parser.add_argument(
+        "--pareto", action="store_true", help="add the front of time against peak memory"
+    )
+    parser.add_argument(
+        "--sweep",
+        metavar="WHAT",
+        help="add where the best program changes: bandwidth=10..1000 (GB/s), latency=1,10,100 (us)",
+    )
+    parser.add_argument("--json", action="store_true", help="report as one JSON object")
+    parser.add_argument("--plot", metavar="FILE", help="draw into a .png, .svg or .pdf file")
+    files.add_reading_options(parser)
+    searching.add_search_options(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    from eqsat.api.compare import compare
+    from eqsat.report.plots import plotter
+
+    plot = plotter(options.plot) if options.plot else None
+    models, hardware = _split(options.cost), _split(options.hardware)
+    arguments = searching.saturation_arguments(options)
+    with searching.progress() as progress:
+        comparison = compare(
+            files.read(options.input, options),
+            models,
+            hardware,
+            pareto=options.pareto,
+            sweep=options.sweep,
+            progress=progress,
+            **arguments,
+        )
+    print(json.dumps(comparison.as_dict(), indent=2) if options.json else comparison)
+    if plot:
+        plot(comparison)
+    return 0
+
+
+def _split(words: list[str] | None) -> list[str] | None:
+    return words and [name for word in words for name in word.split(",") if name]

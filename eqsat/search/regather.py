@@ -1,0 +1,67 @@
+"""Gathering a tensor again for a late user, instead of holding it since an early one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from eqsat import ir
+from eqsat.ir import Block, Value
+from eqsat.search.history import Regathered
+
+_VIEWS = (ir.Convert, ir.Transpose, ir.Reshape)
+
+
+class Use(NamedTuple):
+    """Operand ``gathered`` of ``user`` could be gathered anew once operand ``trigger`` exists."""
+
+    user: Value
+    gathered: int
+    trigger: int
+
+
+def late_uses(block: Block) -> list[Use]:
+    """Those that free the most memory for the longest come first."""
+    depth: dict[Value, int] = {}  # products and loops before each value: a rough clock
+    gather: dict[Value, Value] = {}  # of which each value is a view
+    uses: dict[Value, list[tuple[int, Value, int]]] = {}
+    for value in block.values:
+        op, args = value.op, value.args
+        now = max([depth[x] for x in args], default=0)
+        depth[value] = now + isinstance(op, ir.Bilinear | ir.While)
+        if isinstance(op, _VIEWS) and args[0] in gather:
+            gather[value] = gather[args[0]]
+            continue
+        for i, x in enumerate(args):
+            if x in gather:
+                uses.setdefault(gather[x], []).append((now, value, i))
+        if isinstance(op, ir.AllGather):
+            gather[value] = value
+    found = []
+    for source, users in uses.items():
+        previous = min(time for time, _, _ in users)
+        for time, user, i in sorted(users, key=lambda use: use[0]):
+            trigger = max(range(len(user.args)), key=lambda k: depth[user.args[k]])
+            if time > previous and trigger != i and user.args[trigger].type.is_tensor:
+                found.append((source.type.bytes * (time - previous), Use(user, i, trigger)))
+            previous = time
+    return [use for _, use in sorted(found, key=lambda pair: -pair[0])]
+
+
+def regather(block: Block, uses: Sequence[Use]) -> Regathered:
+    """A barrier ties each new gather to its trigger, so no compiler merges it with the old one."""
+    uses_of: dict[Value, list[Use]] = {}
+    for use in uses:
+        uses_of.setdefault(use.user, []).append(use)
+    new: dict[Value, Value] = {}
+    barriers = []
+    for value in block.values:
+        args = [new[x] for x in value.args]
+        for _, i, trigger in uses_of.get(value, ()):
+            chain = [value.args[i]]
+            while not isinstance(chain[-1].op, ir.AllGather):
+                chain.append(chain[-1].args[0])
+            barriers.append(ir.Barrier()(new[chain[-1].args[0]], args[trigger]))
+            args[i], args[trigger] = ir.parts(barriers[-1])
+            for step in reversed(chain):
+                args[i] = step.head(args[i])
+        new[value] = value.head(*args)
+    return Regathered(block, block.with_roots([new[x] for x in block.roots]), tuple(barriers))
