@@ -15,7 +15,7 @@ from jaxlib import _jax, xla_client
 
 _hlo = import_module("jaxlib._hlo" if find_spec("jaxlib._hlo") else "jaxlib._jax")
 _RUN_SECONDS = 120
-_PARTITIONING = "shardy-xla,spmd-partitioning,flatten-call-graph"
+_PARTITIONING = "spmd-partitioner"  # a pipeline, which also holds what must run before
 
 
 @functools.cache
