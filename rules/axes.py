@@ -49,7 +49,7 @@ def gather_two_dims(x: Tensor, a: Axes, b: Axes, d: Dim, e: Dim) -> Equal:
     """Gathers on two dimensions are one gather of blocks, which each rank then puts in place."""
     twice = all_gather(all_gather(x, a, d), b, e)
     blocks = all_gather(stackable(x), (a + b).sorted(), 0)
-    return Equal(twice, _placed(blocks, (a + b).sorted(), a, d, b, e), when=d != e)
+    return Equal(twice, _placed(blocks, (a + b).sorted(), a, d, b, e), worth=d != e)
 
 
 @rule(forward=RESTATED, backward=WRITTEN)
@@ -65,7 +65,7 @@ def scatter_two_dims(x: Tensor, a: Axes, b: Axes, kind: Reducer, d: Dim, e: Dim)
     """Scatters on two dimensions are one scatter of blocks."""
     twice = reduce_scatter(reduce_scatter(x, a, d, kind), b, e, kind)
     once = reduce_scatter(_blocks(x, a, d, b, e), a + b, 0, kind)
-    return Equal(twice, reshape(once, twice.shape), when=d != e, exact=kind.exact(x.dtype))
+    return Equal(twice, reshape(once, twice.shape), exact=kind.exact(x.dtype), worth=d != e)
 
 
 @computed

@@ -1,5 +1,6 @@
 """Runs a block op by op. A subclass says how ranks reach each other."""
 
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -42,7 +43,15 @@ class Interpreter:
         inputs = [{r: x[r] for r in self.here} for x in self.job.inputs]
         with np.errstate(all="ignore"):
             results = self.block(self.job.block, inputs, frozenset(ranks))
-        return Outcome([[x[r] for r in ranks] for x in map(self.share, results)], self.effects)
+            effects = list(self.effects)
+            seconds = tuple(self.timed(inputs) for _ in range(self.job.repeats))
+        return Outcome([[x[r] for r in ranks] for x in map(self.share, results)], effects, seconds)
+
+    def timed(self, inputs: Sequence[Held]) -> float:
+        self.share({})  # so that the processes start together
+        self.iterations, start = 0, time.perf_counter()
+        self.block(self.job.block, inputs, frozenset(range(self.job.ranks)))
+        return max(self.share({self.here[0]: time.perf_counter() - start}).values())
 
     def block(self, block: Block, args: Sequence[Held], active: frozenset[int]) -> list[Held]:
         mine = [r for r in self.here if r in active]

@@ -27,6 +27,7 @@ class Job:
     inputs: Sequence[PerRank]
     ordered: bool = False  # sum each dot in a fixed order, which is slower
     surroundings: Surroundings = NO_SURROUNDINGS
+    repeats: int = 0  # further runs to time, on the numpy and mpi backends
 
 
 class Effect(NamedTuple):
@@ -39,6 +40,7 @@ class Effect(NamedTuple):
 class Outcome(NamedTuple):
     results: list[PerRank]
     effects: list[Effect]
+    seconds: tuple[float, ...] = ()  # of the slowest process, in each repeat
 
 
 class Deadlock(EqsatError):

@@ -19,7 +19,7 @@ def split(x: Array, sharding: Sharding, ranks: int) -> PerRank:
     """Replicas are the same array, which lets the interpreter compute on them once."""
     local = tuple(n // axes.size for n, axes in zip(x.shape, sharding, strict=True))
     made: dict[str, Array] = {}
-    return [made.setdefault(str(at), x[*at, ...]) for at in blocks(local, sharding, ranks)]
+    return [made.setdefault(str(at), np.asarray(x[at])) for at in blocks(local, sharding, ranks)]
 
 
 def join(held: PerRank, sharding: Sharding) -> Array:

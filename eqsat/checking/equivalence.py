@@ -70,8 +70,8 @@ def compare(a: Subject, b: Subject, seed: int = 0) -> Verdict:
         if why := too_large(a.function) or too_large(b.function):
             raise Unsupported(f"too large to run: {why}")
         verdict = _Comparison(a, b, seed).verdict()
-    except Unsupported as why:
-        verdict = Verdict("cannot tell", str(why))
+    except Unsupported as problem:
+        verdict = Verdict("cannot tell", str(problem))
     if verdict.outcome == "cannot tell" and (a.function, a.surroundings) == (
         b.function,
         b.surroundings,
@@ -121,12 +121,12 @@ class _Comparison:
             first, second = (x.job(xs) for x, xs in zip((a, b), self.draw(trial), strict=True))
             try:
                 expected = backends.run(first, a.backend)
-            except Deadlock as why:
-                raise Unsupported(f"the first would hang: {why}") from None
+            except Deadlock as hang:
+                raise Unsupported(f"the first would hang: {hang}") from None
             try:
                 found = backends.run(second, b.backend)
-            except Deadlock as why:
-                return Verdict("different", f"the second would hang: {why}")
+            except Deadlock as hang:
+                return Verdict("different", f"the second would hang: {hang}")
             if (verdict := self.judge(first, expected, found)) is not None:
                 return replace(verdict, reason=f"{verdict.reason} ({trial.name} inputs)")
         if self.unsettled:
@@ -140,6 +140,8 @@ class _Comparison:
         """The arguments of each function."""
 
         def tensor(type: Type, index: int) -> Array:
+            if index in self.a.function.sizes:
+                return np.full(type.concrete, int(self.a.function.sizes[index]), type.dtype.numpy)
             x = inputs.draw(type, trial, self.rng, index in self.positive)
             return x if self.a.exact else widen_array(x)
 

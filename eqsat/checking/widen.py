@@ -45,7 +45,7 @@ def _wider(field: Any) -> Any:
     if isinstance(field, DType):
         return F64 if field.is_float else field
     if isinstance(field, Type):
-        return Type(field.shape, F64) if field.dtype.is_float else field
+        return Type(field.shape, F64, foreign=field.foreign) if field.dtype.is_float else field
     if isinstance(field, Block):
         return widen(field)
     return tuple(map(_wider, field)) if type(field) is tuple else field

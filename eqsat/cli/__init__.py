@@ -14,7 +14,8 @@ from eqsat.errors import EqsatError
 
 COMMANDS = (
     "optimize",
-    "cost", "compare",
+    "cost",
+    "compare",
     "calibrate",
     "convert",
     "check",

@@ -36,11 +36,11 @@ def add_format_option(parser: argparse.ArgumentParser, *, required: bool = False
     )
 
 
-def read(path: str, options: argparse.Namespace) -> "Program":
+def read(path: str | bytes, options: argparse.Namespace) -> "Program":
     from eqsat.api.files import STANDARD_STREAM, load
 
     return load(
-        path if path == STANDARD_STREAM else Path(path),
+        path if path == STANDARD_STREAM or isinstance(path, bytes) else Path(path),
         dims=dict(options.dim),
         mlir_opt=options.mlir_opt,
         split_input_file=options.split_input_file,

@@ -38,7 +38,9 @@ def run(options: argparse.Namespace) -> int:
     program = files.read(options.input, options)
     seconds = {"read": time.perf_counter() - start}
     with searching.progress() as progress:
-        result = optimize(program, **arguments, memory_limit=options.memory_limit, progress=progress)
+        result = optimize(
+            program, **arguments, memory_limit=options.memory_limit, progress=progress
+        )
     verdict = None
     if options.check:
         from eqsat.api.execute import check

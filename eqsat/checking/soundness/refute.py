@@ -1,0 +1,143 @@
+"""Looking for numbers on which the two sides of an equation differ."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from eqsat import ir
+from eqsat.backends import Job
+from eqsat.backends import numpy as simulator
+from eqsat.checking.sampler import Sampler
+from eqsat.checking.soundness import policy
+from eqsat.checking.tolerance import differing
+from eqsat.checking.widen import is_float, widen, widen_array
+from eqsat.formats import eqs
+from eqsat.ir import Array, Axes, Block, Mesh, Type, Value
+from eqsat.rewrite import Equal, Replicated
+
+_DRAWS = 2  # of inputs, for each equation
+_CANCELLED = 1e-9  # what is left of terms that cancel in double precision
+_SIMPLIFICATIONS = 200
+
+
+@dataclass(frozen=True)
+class Case:
+    """A block whose two results should be equal. Its parameters vary as much as the guards let."""
+
+    block: Block
+    mesh: Mesh
+    exact: bool
+
+    @classmethod
+    def of(cls, equal: Equal, mesh: Mesh, without: int | None = None) -> "Case":
+        variables = [x for x in ir.walk([equal.lhs, equal.rhs]) if isinstance(x.op, ir.Param)]
+        masks = {x: x.varies & mesh.all.mask for x in variables}
+        for index, guard in enumerate(equal.when):
+            if isinstance(guard, Replicated) and index != without:
+                for x in set(guard.variables) & masks.keys():
+                    masks[x] &= ~guard.axes.mask
+        block = Block(tuple(variables), (equal.lhs, equal.rhs)).assuming(list(masks.values()))
+        return cls(block, mesh, bool(equal.exact))
+
+    @functools.cached_property
+    def widened(self) -> Block:
+        return widen(self.block)
+
+    @functools.cached_property
+    def varying(self) -> list[Axes]:
+        digits = self.mesh.all.digits
+        return [Axes(tuple(d for d in digits if d.mask & x.varies)) for x in self.block.params]
+
+    @property
+    def stacked(self) -> list[Type]:
+        """Inputs are given as one array for each parameter: its distinct values, stacked."""
+        pairs = zip(self.block.params, self.varying, strict=True)
+        return [Type((axes.size, *x.type.concrete), x.dtype) for x, axes in pairs]
+
+    @property
+    def size(self) -> int:
+        return self.mesh.size * sum(1 + x.type.elements for x in self.block.values)
+
+    def spread(self, inputs: Sequence[Array]) -> list[list[Array]]:
+        """Each input on each rank."""
+        rows = ([x[i, ...] for i in range(len(x))] for x in inputs)
+        pairs = zip(rows, self.varying, strict=True)
+        return [[row[p] for p in axes.positions(self.mesh.size)] for row, axes in pairs]
+
+    def mismatch(self, inputs: Sequence[Array], overflow: bool = False) -> str | None:
+        """Where the sides differ or, with ``overflow``, where only one of them is finite."""
+        native = self.exact or overflow
+        held = self.spread(inputs if native else list(map(widen_array, inputs)))
+        job = Job(self.block if native else self.widened, self.mesh.size, held, ordered=self.exact)
+        left, right = (widen_array(np.stack(x)) for x in simulator.run(job).results)
+        if overflow:
+            wrong = np.isfinite(left) != np.isfinite(right)
+        else:
+            wrong = differing(left, right, self.exact)
+            if not self.exact and is_float(left) and wrong.any():
+                with np.errstate(invalid="ignore"):
+                    wrong &= ~(abs(left - right) < _CANCELLED)
+        if not wrong.any():
+            return None
+        rank, *index = at = tuple(np.argwhere(wrong)[0].tolist())
+        return f"on rank {rank} at index {index}, the left is {left[at]} and the right {right[at]}"
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    case: Case
+    inputs: Sequence[Array]
+    reason: str
+    overflow: bool = False
+
+    def simplified(self) -> "Counterexample":
+        """The same with as many elements as possible 0 or 1."""
+        best = self
+        places = [(i, at) for i, x in enumerate(self.inputs) for at in (..., *np.ndindex(x.shape))]
+        for i, at in places[:_SIMPLIFICATIONS]:
+            for simple in (0, 1):
+                inputs = [x.copy() for x in best.inputs]
+                inputs[i][at] = simple
+                if inputs[i].tobytes() == best.inputs[i].tobytes():
+                    break
+                reason = self.case.mismatch(inputs, self.overflow)
+                # Zeros can make one side undefined, which would hide the real fault.
+                if reason and ("nan" in best.reason or "nan" not in reason):
+                    best = replace(best, inputs=inputs, reason=reason)
+                    break
+        return best
+
+    @property
+    def program(self) -> str:
+        """As ``.eqs``: a function without parameters that returns the two sides."""
+        case = self.case
+        arguments = list(map(_literal, case.block.params, case.varying, self.inputs))
+        body = Block((), tuple(case.block.inline(arguments)))
+        return eqs.text([ir.Function("main", case.mesh, body)])
+
+
+def _literal(param: Value, axes: Axes, rows: Array) -> Value:
+    if not axes:
+        return ir.Constant.of(param.type, rows[0, ...])
+    type = param.type if param.shape else Type((1,), param.dtype)
+    joined = ir.Constant.of(type.with_size(0, type.shape[0] * axes.size), rows)
+    own = ir.all_slice(joined, axes, 0)
+    return own if param.shape else ir.reshape(own, ())
+
+
+def refute(case: Case, s: Sampler) -> Counterexample | None:
+    """An exact equation must keep every bit of any input; another, the value of finite ones."""
+    for _ in range(_DRAWS):
+        inputs = [s.elements(type, extreme=case.exact) for type in case.stacked]
+        if reason := case.mismatch(inputs):
+            return Counterexample(case, inputs, reason)
+    if case.exact:
+        return None
+    if reason := policy.breach(*case.block.results):
+        return Counterexample(case, inputs, reason)
+    for inputs in policy.scaled_down(case.block, case.stacked):
+        if reason := case.mismatch(inputs, overflow=True):
+            return Counterexample(case, inputs, reason, overflow=True)
+    return None

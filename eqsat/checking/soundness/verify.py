@@ -1,0 +1,272 @@
+"""Testing a rule, proving it, and showing that it needs its guards."""
+
+import contextlib
+import random
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import hypothesis
+from hypothesis import configuration, strategies
+
+from eqsat import ir
+from eqsat.checking.sampler import CHOICES, Sampler, Scope
+from eqsat.checking.soundness import claims
+from eqsat.checking.soundness.claims import Source
+from eqsat.checking.soundness.refute import Case, Counterexample, refute
+from eqsat.checking.soundness.symbolic import prove
+from eqsat.checking.statement import Statement, statement
+from eqsat.errors import Unsupported
+from eqsat.rewrite import Direction, Equal, Replicated, Rule
+
+PROVED, BOUNDED, TESTED, FAILED = "proved", "proved for bounded sizes", "tested", "FAILED"
+
+_ATTEMPTS = 20  # draws within one of Hypothesis's examples, to find a term that fits
+_RARE_DRAWS = 20_000  # for an instance that ordinary examples did not reach
+_SMALLER_DRAWS = 400
+_PROOFS, _PROOF_DRAWS = 12, 1_000
+_PROOF_SIZES = (150, 400, 1500)  # elements in all values on all ranks; the later only if need be
+_SHAPELESS_PROOFS = 100
+
+
+@dataclass
+class Report:
+    """What was found of one rule, or of one op's traits."""
+
+    name: str
+    label: str = TESTED
+    # Instances tested. One that is found from one side also says that the way back is true.
+    tested: Counter[str] = field(default_factory=Counter)
+    proofs: int = 0
+    guards: dict[str, str | None] = field(default_factory=dict)  # what goes wrong without each
+    failure: str | None = None
+    counterexample: str | None = None  # as .eqs
+
+    def __bool__(self) -> bool:
+        return self.failure is None
+
+    def fail(self, why: str, counterexample: str | None = None) -> "Report":
+        self.label, self.failure, self.counterexample = FAILED, why, counterexample
+        return self
+
+
+class _Refuted(Exception):
+    def __init__(self, found: Counterexample, scope: Scope) -> None:
+        self.found, self.scope = found, scope
+
+
+def verify_rule(
+    rule: Rule, examples: int, *, proofs: bool = True, guards: bool = True, seed: int = 0
+) -> Report:
+    """``guards`` adds the search for what goes wrong without each guard."""
+    verifier = _Verifier(rule.name, claims.of_rule(rule), seed)
+    with verifier.reporting():
+        verifier.run_tests(examples)
+        if not verifier.report.tested:
+            return verifier.report.fail("it never fires: no term fits a side and meets the guards")
+        if proofs:
+            verifier.prove()
+        if guards:
+            verifier.justify(statement(rule))
+    return verifier.report
+
+
+def verify_ops(examples: int, seed: int = 0) -> list[Report]:
+    """Test what each op says of its ``factors``, and of where it is ``linear`` and ``varies``.
+
+    An op that cannot be drawn by itself, such as one with regions, has no report.
+    """
+    reports = []
+    for name, cls in ir.Op.classes.items():
+        verifier = _Verifier(name, claims.of_op(cls), seed)
+        with verifier.reporting():
+            verifier.sample(examples * _ATTEMPTS, examples)
+        if verifier.report.tested or not verifier.report:
+            reports.append(verifier.report)
+    return reports
+
+
+class _Verifier:
+    def __init__(self, name: str, sources: Sequence[Source], seed: int) -> None:
+        self.sources, self.report = sources, Report(name)
+        self.rng = random.Random(f"{name} {seed}")
+
+    @contextlib.contextmanager
+    def reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except _Refuted as refuted:
+            found = self.smallest(refuted).simplified()
+            self.report.fail(found.reason, found.program)
+        except Unsupported as why:
+            self.report.fail(f"it cannot be run: {why}")
+        except Exception as problem:  # a rule is anyone's code, and the search would meet this too
+            self.report.fail(f"it raises {type(problem).__name__}: {problem}")
+
+    def run_tests(self, examples: int) -> None:
+        for source in self.sources:
+            self.explore(source, examples)
+        self.sample(_RARE_DRAWS, examples)
+
+    def sample(self, draws: int, wanted: int) -> None:
+        for source, s, equations in self.draws(draws):
+            if self.report.tested.total() >= wanted:
+                return
+            self.test(source, s, equations)
+
+    def explore(self, source: Source, examples: int) -> None:
+        @hypothesis.seed(self.rng.getrandbits(32))
+        @hypothesis.settings(
+            max_examples=examples,
+            deadline=None,
+            database=None,
+            report_multiple_bugs=False,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
+            verbosity=hypothesis.Verbosity.quiet,
+        )
+        @hypothesis.given(_SCOPES, strategies.integers(0, 1 << 16))
+        def holds(scope: Scope, seed: int) -> None:
+            rng = random.Random(f"{scope} {seed}")
+            for _ in range(_ATTEMPTS):
+                s = Sampler(scope, rng)
+                if self.test(source, s, source.equations(s)):
+                    return
+
+        with _scratch_home():
+            holds()
+
+    def test(self, source: Source, s: Sampler, equations: Sequence[Equal]) -> bool:
+        """Test one of the equations, and what the other direction makes of it, if any fires."""
+        equal = self.test_one(source.direction, s, equations)
+        if equal is not None and source.direction:
+            back = source.direction.rule.directions[source.direction.forward]
+            self.test_one(back, s, claims.mirrored(back, equal, s), equal)
+        return equal is not None
+
+    def test_one(
+        self,
+        direction: Direction | None,
+        s: Sampler,
+        equations: Sequence[Equal],
+        done: Equal | None = None,
+    ) -> Equal | None:
+        firing = [equal for equal in equations if _fires(direction, equal)]
+        if not firing:
+            return None
+        equal = s.pick(firing)
+        self.report.tested["forward" if not direction or direction.forward else "backward"] += 1
+        new = done is None or (equal.lhs, equal.rhs) != (done.lhs, done.rhs)
+        if new and (found := refute(Case.of(equal, s.mesh), s)):
+            raise _Refuted(found, s.scope)
+        return equal
+
+    def draws(
+        self, count: int, **fixed: Sequence[Any]
+    ) -> Iterator[tuple[Source, Sampler, list[Equal]]]:
+        """Without Hypothesis, whose bookkeeping costs more than a draw does."""
+        for _ in range(count if self.sources else 0):
+            changes = {name: self.rng.choice(options) for name, options in fixed.items()}
+            s = Sampler(replace(Scope.random(self.rng), **changes), self.rng)
+            source = s.pick(self.sources)
+            yield source, s, source.equations(s)
+
+    def cases(self, count: int, **fixed: Sequence[Any]) -> Iterator[tuple[Case, Sampler]]:
+        for source, s, equations in self.draws(count, **fixed):
+            if firing := [equal for equal in equations if _fires(source.direction, equal)]:
+                yield Case.of(s.pick(firing), s.mesh), s
+
+    def smallest(self, refuted: _Refuted) -> Counterexample:
+        """Hypothesis shrinks the bounds; this looks for the smallest term within them."""
+        best = refuted.found
+        bounds = {name: [bound] for name, bound in vars(refuted.scope).items()}
+        with contextlib.suppress(Exception):
+            for case, s in self.cases(_SMALLER_DRAWS, **bounds):
+                if case.size < best.case.size:
+                    best = refute(case, s) or best
+        return best
+
+    def prove(self) -> None:
+        """From the smallest instance up. The size at which z3 gives up is the bound."""
+        cases = sorted(self.small_cases(), key=lambda pair: pair[0].size)
+        for case, scope in cases:
+            outcome = prove(case)
+            if isinstance(outcome, Counterexample):
+                raise _Refuted(outcome, scope)
+            if outcome is None and 2 * self.report.proofs >= len(cases):
+                break
+            if not outcome:
+                self.report.proofs = 0
+                return
+            self.report.proofs += 1
+        if cases:
+            general = self.report.proofs == len(cases) and all(_is_shapeless(c) for c, _ in cases)
+            self.report.label = PROVED if general else BOUNDED
+
+    def small_cases(self) -> Iterable[tuple[Case, Scope]]:
+        """Distinct instances. Where shapes cannot matter, one for each choice of ops and types."""
+        meshes = [mesh for mesh in CHOICES["mesh"] if mesh.size <= 4]
+        found: dict[object, tuple[Case, Scope]] = {}
+        shaped = 0
+        for limit in _PROOF_SIZES:
+            for case, s in self.cases(_PROOF_DRAWS, mesh=meshes, largest=[1, 2], oddity=[None]):
+                if case.size <= limit and _is_telling(case):
+                    ops = tuple((type(x.op), x.dtype) for x in case.block.values)
+                    key = ops if _is_shapeless(case) else case.block
+                    shaped += key is case.block and key not in found
+                    found.setdefault(key, (case, s.scope))
+                if shaped == _PROOFS or len(found) == _SHAPELESS_PROOFS:
+                    return found.values()
+            if found and not shaped:
+                break
+        return found.values()
+
+    def justify(self, said: Statement) -> None:
+        """For each guard, find a counterexample among instances that meet all the others."""
+        guards = self.report.guards
+        guards.update(dict.fromkeys(said.guards))
+        for _, s, equations in self.draws(_RARE_DRAWS, largest=[1, 2, 3, 100]):
+            if all(guards.values()):
+                return
+            for equal in equations:
+                failed = [i for i, guard in enumerate(equal.when) if not guard]
+                uniform = [i for i, guard in enumerate(equal.when) if isinstance(guard, Replicated)]
+                for index in failed or uniform if len(failed) < 2 else ():
+                    if not guards.get(said.guard(index)):
+                        found = refute(Case.of(equal, s.mesh, without=index), s)
+                        guards[said.guard(index)] = found.reason if found else None
+
+
+_SCOPES = strategies.builds(
+    Scope, **{name: strategies.sampled_from(options) for name, options in CHOICES.items()}
+)
+
+
+def _fires(direction: Direction | None, equal: Equal) -> bool:
+    return direction is None or direction.instance(equal) is not None
+
+
+def _is_shapeless(case: Case) -> bool:
+    """Whether it says the same of each element on each rank, so that one proof covers any size."""
+    plain = ir.Param | ir.Elementwise | ir.Memory
+    return all(isinstance(x.op, plain) or ir.splat(x) is not None for x in case.block.values)
+
+
+def _is_telling(case: Case) -> bool:
+    """Whether it has elements, and real groups unless it is about a lone collective."""
+    groups = [x.op.axes.size for x in case.block.values if isinstance(x.op, ir.OnAxes)]
+    lone = len(case.block.values) == 2
+    return case.block.results[0].type.elements > 0 and (lone or 1 not in groups)
+
+
+@contextlib.contextmanager
+def _scratch_home() -> Iterator[None]:
+    """Hypothesis would leave a cache in the user's working directory."""
+    with tempfile.TemporaryDirectory() as folder:
+        configuration.set_hypothesis_home_dir(folder)
+        try:
+            yield
+        finally:
+            configuration.set_hypothesis_home_dir(None)
