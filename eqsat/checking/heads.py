@@ -44,8 +44,8 @@ def _has_traits(cls: type[Op]) -> bool:
     return cls.linear is not Op.linear or bool(_required(cls))
 
 
-def _required(cls: type) -> dict[str, Any]:
-    return {name: hint for name, (hint, default) in fields(cls).items() if default is REQUIRED}
+def _required(cls: type[Op]) -> dict[str, Any]:
+    return {name: hint for name, (hint, default) in fields(cls.name).items() if default is REQUIRED}
 
 
 def _attribute(s: Sampler, hint: Any, x: Type) -> Any:
