@@ -1,6 +1,7 @@
 """Programs from whatever users hold them in, and back into files."""
 
 import contextlib
+import gc
 import os
 import secrets
 import shutil
@@ -51,7 +52,8 @@ def load(
     for name, size in (dims or {}).items():
         if not isinstance(size, int) or not 0 < size < 1 << 63:
             raise EqsatError(f"the size {name} must be a positive integer, not {size!r}")
-    return read(*_contents(source), dims or {}, mlir_opt, split_input_file)
+    with without_cycle_collection():
+        return read(*_contents(source), dims or {}, mlir_opt, split_input_file)
 
 
 def convert(source: Source, to: str, *, mlir_opt: str | None = None) -> Program:
@@ -73,6 +75,18 @@ def save(content: object, path: File) -> None:
             Path(path).write_bytes(data)
         else:
             _replace(Path(os.path.realpath(path)), data)
+
+
+@contextlib.contextmanager
+def without_cycle_collection() -> Iterator[None]:
+    """Programs are many objects and few cycles; looking for those took half of a search's time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _replace(target: Path, data: bytes) -> None:

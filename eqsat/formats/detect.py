@@ -52,7 +52,8 @@ def _read_text(text: str, source: str, dims: Mapping[str, int], mlir_opt: str | 
         from eqsat.formats import hlo
 
         return hlo.read(text, source, dims)
-    if not _HLO_DIALECT.search(text) and _UPSTREAM_DIALECT.search(text):
+    code = limits.outline(text)
+    if not _HLO_DIALECT.search(code) and _UPSTREAM_DIALECT.search(code):
         from eqsat.formats.upstream import module as upstream
 
         return upstream.read(text, source, dims, mlir_opt)

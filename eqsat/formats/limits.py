@@ -29,8 +29,18 @@ def check_size(size: int, source: str) -> None:
         raise EqsatError(f"{source}: it is larger than the limit of {MAX_BYTES >> 20:,} MiB")
 
 
+def outline(text: str) -> str:
+    """The text without the elements of its large constants, which would slow every search of it."""
+    kept, at = [], 0
+    while (start := text.find('<"0x', at)) >= 0 and (end := text.find('"', start + 2)) >= 0:
+        kept.append(text[at : start + 2])
+        at = end
+    return "".join(kept) + text[at:]
+
+
 def check_text(text: str, source: str) -> None:
     check_size(len(text), source)
+    text = outline(text)
     many = text.count("\n") >= MAX_OPS
     if (many and any(itertools.islice(_DEFINITION.finditer(text), MAX_OPS, None))) or (
         _inlined(text) > MAX_OPS

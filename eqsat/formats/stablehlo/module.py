@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.errors import Unsupported
+from eqsat.formats.limits import outline
 from eqsat.formats.mlir.context import ir, parse, run_passes
 from eqsat.formats.mlir.frame import MlirFrame, hole, punch
 from eqsat.formats.mlir.reader import find
@@ -44,8 +45,9 @@ _FRAGILE = re.compile(
 
 def read(text: str, source: str, dims: Mapping[str, int]) -> Program:
     """StableHLO, or MHLO, which is read as StableHLO and converted back when it is written."""
-    module, located = parse(text, source), " loc(" in text
-    if not _MHLO_OP.search(text) or _STABLEHLO_OP.search(text):
+    module, code = parse(text, source), outline(text)
+    located = " loc(" in code
+    if _STABLEHLO_OP.search(code) or not _MHLO_OP.search(code):
         return read_module(module, text, dims, located)
     try:
         run_passes(module, "hlo-legalize-to-stablehlo")
@@ -99,13 +101,14 @@ def frame_for(functions: Sequence[Function]) -> MlirFrame:
 class _Module:
     def __init__(self, module: Any, text: str, dims: Mapping[str, int], located: bool) -> None:
         self.module, self.text, self.dims, self.located = module, text, dims, located
+        self.code = outline(text)
         self.top = [view.operation for view in module.body.operations]
         self.replicas = False
 
     def read(self) -> Program:
-        if "SPMDFullToShardShape" in self.text or "{devices=[" in self.text:
+        if "SPMDFullToShardShape" in self.code or "{devices=[" in self.code:
             raise Unsupported("it has GSPMD's shardings, and eqsat reads Shardy's")
-        self.meshes = shardy.meshes(self.module) if _SHARDED.search(self.text) else {}
+        self.meshes = shardy.meshes(self.module) if _SHARDED.search(self.code) else {}
         if not self.meshes:
             return self._per_device()
         if self._count("replicas") > 1 or "main" not in ir.SymbolTable(self.module.operation):
@@ -117,7 +120,7 @@ class _Module:
         if function := self._only_region(main, mesh):
             return self._enclosed(main, function, self.top)
         try:
-            if _FRAGILE.search(self.text):
+            if _FRAGILE.search(self.code):
                 raise Unsupported("it has effects or host memory")
             function, called, others = partition(self.text, mesh, self.dims, self.located)
         except Unsupported as why:
@@ -134,8 +137,8 @@ class _Module:
 
     def _frame(self, functions: Sequence[Function], template: str) -> MlirFrame:
         writer = functools.partial(StablehloWriter, replicas=self.replicas)
-        _, start, blobs = self.text.partition("\n{-#")  # which dense_resource constants refer to
-        template = template.partition("\n{-#")[0] + start + blobs
+        if "dense_resource" in self.code:  # such constants' elements follow the module
+            template = template.partition("\n{-#")[0] + "".join(self.text.partition("\n{-#")[1:])
         return MlirFrame(FORMAT, self.text, tuple(functions), template, writer)
 
     def _count(self, what: str) -> int:
@@ -240,7 +243,7 @@ class _Module:
         return Program(tuple(functions), self._frame(functions, punch(self.module, blocks)))
 
     def _has_channels(self) -> bool:
-        return bool(re.search(r"handle = [1-9]|use_global_device_ids", self.text))
+        return bool(re.search(r"handle = [1-9]|use_global_device_ids", self.code))
 
     def _ranks_named(self) -> int:
         """One more than the highest rank in any group."""
@@ -251,7 +254,7 @@ class _Module:
                     highest, np.max(replica_groups(op.attributes[key], symbols), initial=0)
                 )
         stated = any(key.startswith("mhlo.num_") for key in self.module.operation.attributes)
-        if not highest and not stated and _RANKED_OP.search(self.text):
+        if not highest and not stated and _RANKED_OP.search(self.code):
             raise Unsupported("it does not say how many devices it runs on")
         return int(highest) + 1
 

@@ -51,14 +51,18 @@ class StablehloReader(Reader):
     ) -> None:
         super().__init__(module, mesh, dims, located=located)
         self.replicas = replicas
+        self._heads: dict[tuple[object, ...], I.Head] = {}  # of plain ops: half of a program
         self._groups: dict[tuple[Any, bool], Axes | None] = {}
 
     def known(self, name: str, op: Any, xs: list[Value], scope: Scope) -> Sequence[Value] | None:
         attributes = op.attributes
         if name in _IDENTITIES:
             return xs
-        if len(attributes) and _annotated(attributes):
-            return None
+        if len(attributes):
+            if _annotated(attributes):
+                return None
+        elif name in PLAIN and (head := self._heads.get((name, *[x.type for x in xs]))):
+            return [head(*xs)]
         results: Results = None
         if name in _ELEMENTWISE:
             results = self._elementwise(name, op, xs, scope)
@@ -117,7 +121,10 @@ class StablehloReader(Reader):
             elif name in PLAIN and "result_accuracy" not in attributes:
                 plain: Any = PLAIN[name]
                 if xs[-1].dtype.kind in plain.kinds:
-                    return PLAIN[name](*xs)
+                    value = PLAIN[name](*xs)
+                    if value.type.elements > 1:  # which the normalizer leaves alone
+                        self._heads[name, *value.head.operands] = value.head
+                    return value
         return I.OpaqueElementwise(name, self.attributes(op), self.result(op).dtype)(*xs)
 
     def _constant(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:

@@ -1,5 +1,6 @@
 """Shardy's meshes and shardings, and the manual computation that holds a per-device function."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -61,7 +62,8 @@ def sharding(attribute: Any, mesh: Mesh) -> Sharding:
 def shardings(region: Any, side: str, mesh: Mesh) -> tuple[Sharding, ...]:
     """The ``in`` or ``out`` shardings of a manual computation."""
     listed = sdy.TensorShardingPerValueAttr(region.attributes[f"{side}_shardings"]).shardings
-    return tuple(sharding(attribute, mesh) for attribute in listed)
+    each = {attribute: sharding(attribute, mesh) for attribute in dict.fromkeys(listed)}
+    return tuple(each[attribute] for attribute in listed)
 
 
 def attributes_of(function: Any, side: str) -> list[Any]:
@@ -129,6 +131,7 @@ def enclose(function: Function, signature: Signature, symbols: Iterable[str]) ->
     }} }}"""
 
 
+@functools.lru_cache(1024)
 def spell_sharding(layout: Sharding, mesh: Mesh) -> str:
     def references(axes: Axes) -> Iterable[str]:
         runs: list[tuple[str, list[Digit]]] = []

@@ -11,9 +11,9 @@ from eqsat import ir as I
 from eqsat.errors import Unsupported
 from eqsat.formats.mlir.writer import Writer, array, matrix
 from eqsat.formats.stablehlo.spelling import GATHER, INDEXED, PLAIN, SCATTER
-from eqsat.ir import Axes, Block, Function, Reducer, Type, Value
+from eqsat.ir import Axes, Function, Reducer, Type, Value
 
-_PLAIN = {op: name for name, op in PLAIN.items()}
+_PLAIN = {type(op): name for name, op in PLAIN.items()}
 _SIZED = I.Generated | I.Shaped | I.Slice | I.DynamicSlice | I.AllSlice | I.ScatterAdd
 _MOST_LISTED = 256  # devices
 _RETURN = "stablehlo.return"
@@ -35,13 +35,13 @@ class StablehloWriter(Writer):
 
     def known(self, value: Value) -> str | None:
         op, xs = value.op, value.args
+        if plain := _PLAIN.get(type(op)):
+            return self.op(plain, xs, [value.type])
 
         def write(name: str, attributes: str = "", *regions: str, on: Sequence[Value] = xs) -> str:
             results = [value.type] if value.type.dtype is not I.TUPLE else value.type.parts
             return self.op(f"stablehlo.{name}", on, results, attributes, regions)
 
-        if op in _PLAIN:
-            return self.op(_PLAIN[op], xs, [value.type])
         if not value.type.is_static and isinstance(op, _SIZED):
             return self._dynamic(value)
         match op:
@@ -194,8 +194,12 @@ class StablehloWriter(Writer):
         return self.op(f"stablehlo.{op.name}", xs, results, ", ".join(attributes), regions)
 
     def _combine(self, reducer: Reducer, dtype: I.DType) -> str:
-        params = I.parameters([Type((), dtype)] * 2)
-        return self.region(Block(params, (reducer.op(*params),)), _RETURN)
+        a, b, c, scalar = self.fresh(), self.fresh(), self.fresh(), f"tensor<{dtype}>"
+        return (
+            f"{{\n^bb0({a}: {scalar}, {b}: {scalar}):\n"
+            f"{c} = stablehlo.{reducer} {a}, {b} : {scalar}{self.place}\n"
+            f"{_RETURN} {c} : {scalar}{self.place}\n}}"
+        )
 
     def _fold(self, op: I.Fold, xs: Sequence[Value]) -> str:
         siblings = [I.Fold(op.dims, op.body, i)(*xs) for i in range(len(xs) // 2)]

@@ -55,8 +55,10 @@ class Constant(Generated):
 
     @staticmethod
     def of(type: Type, array: Array) -> Value:
-        data, width = array.astype(type.dtype.numpy).tobytes(), type.dtype.numpy.itemsize
-        return Constant(type, data[:width] if data == data[:width] * array.size else data)()
+        data = array.astype(type.dtype.numpy, copy=False).tobytes()
+        first = data[: type.dtype.numpy.itemsize]
+        same = data.endswith(first) and data == first * array.size
+        return Constant(type, first if same else data)()
 
     @property
     def is_splat(self) -> bool:
