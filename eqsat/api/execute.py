@@ -11,6 +11,7 @@ from eqsat.api.files import Source, load
 from eqsat.backends import Job, PerRank, shards
 from eqsat.backends.job import Surroundings
 from eqsat.backends.size import too_large
+from eqsat.checking.align import compare_upstream
 from eqsat.checking.equivalence import Subject, Verdict, compare
 from eqsat.errors import EqsatError, Unsupported
 from eqsat.ir import Array, Function, Program, Type
@@ -30,6 +31,9 @@ def run(
     if len(inputs) != len(f.body.params):
         raise EqsatError(f"{f.name} takes {len(f.body.params)} inputs, not {len(inputs)}")
     arguments = [_argument(f, i, x) for i, x in enumerate(inputs)]
+    for i, size in f.sizes.items():
+        if any(x != int(size) for x in arguments[i]):
+            raise EqsatError(f"input {i} is the size {size}, which is {int(size)} (set by dims=)")
     job = Job(f.body, f.mesh.size, arguments, surroundings=_surroundings(program))
     results = backends.run(job, backend).results
     if f.out_shardings is not None:
@@ -70,7 +74,8 @@ def check(
         pair = f, _named(second, f.name) if several else second.functions[0]
         exact = numerics == Numerics.EXACT
         x, y = (Subject(g, exact, backend, s) for g, s in zip(pair, around, strict=True))
-        verdict = replace(compare(x, y, seed), function=f.name)
+        upstream = "mlir" in (first.frame.format, second.frame.format)
+        verdict = replace((compare_upstream if upstream else compare)(x, y, seed), function=f.name)
         if several and not verdict:
             verdict = replace(verdict, reason=f"in {f.name}, {verdict.reason}")
         if verdict.outcome == "different":
@@ -106,7 +111,7 @@ def _same_outside_functions(a: Program, b: Program) -> bool:
 
 
 def _surroundings(program: Program) -> Surroundings:
-    blocks = [f.body for f in program.functions]
+    blocks = [f.body for f in program.functions if program.frame.format != "mlir"]
     for block in blocks:
         for value in block.values:
             if isinstance(value.op, ir.Opaque):

@@ -125,7 +125,7 @@ class Reader:
 
     def call(self, op: Any, xs: list[Value], scope: Scope) -> Sequence[Value] | None:
         blocks = self.symbols[op.attributes["callee"].value].regions[0].blocks
-        if len(op.attributes) != 1 or len(blocks) != 1:
+        if len(op.attributes) > 1 or len(blocks) != 1:
             return None
         inner = Scope()
         inner.effects, inner.conditional = scope.effects, scope.conditional

@@ -111,14 +111,20 @@ class KernelWriter:
             output.reduction,
             output.initial,
         )
-        if reduction is None or (first and isinstance(first.op, I.Empty)):
+        if reduction is None:
             return self.out.empty(type)
         if isinstance(reduction.op, I.Fold):
             first = reduction.args[len(reduction.args) // 2 + reduction.op.index]
         elif first is None and (reducer := reducer_of(reduction)):
             first = I.full(output.value.type, reducer.identity(reduction.dtype))
         assert first is not None
-        scalar = self._repeated(first)
+        if isinstance(first.op, I.Empty):
+            return self.out.empty(type)
+        scalar = (
+            None
+            if isinstance(first.op, I.Load) and first.shape == output.value.shape
+            else self._repeated(first)
+        )
         return self._fill(scalar, type) if scalar else self._operand(first, output.position)
 
     def _body(self, arguments: list[Ref]) -> list[Ref]:

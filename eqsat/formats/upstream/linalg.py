@@ -169,6 +169,8 @@ def _initial(outs: Value) -> Value:
 
 
 def _scalar(initial: Value) -> Value:
+    if isinstance(initial.op, I.Empty):
+        return I.Empty.like(Type((), initial.dtype))
     if (element := I.splat(initial)) is not None:
         return I.full(Type((), initial.dtype), element)
     scalar = filling(initial) or initial
@@ -221,7 +223,7 @@ def _folds(
 ) -> list[Value]:
     """A reduction with any body: split it into the terms, and the part that combines them."""
     values = I.body_of(ends)
-    used = {x for value in values if value in carried for x in value.args} - carried
+    used = {x for value in values if value in carried for x in value.args}.union(ends) - carried
     used = {x.args[0] if isinstance(x.op, I.Bitcast) else x for x in used}
     terms, inside = list[Value](), set(carried)
     for value in values:

@@ -65,7 +65,9 @@ def read(text: str, source: str, dims: Mapping[str, int], mlir_opt: str | None =
             if len(blocks) > 1:
                 raise Unsupported("it has several blocks")
             grid = _grid(op, scatter)
-            functions.append(UpstreamReader(op.parent, grid, dims).function(name, blocks[0]))
+            functions.append(
+                UpstreamReader(listing, op.parent, grid, dims).function(name, blocks[0])
+            )
         except Unsupported as why:
             notes.append(f"@{name} is left as it is: {why}")
             continue
@@ -75,7 +77,7 @@ def read(text: str, source: str, dims: Mapping[str, int], mlir_opt: str | None =
         results = [str(x.type) for x in blocks[0].operations[-1].operands]
         holes.append(_Hole(lines, arguments, results, grid))
     frame = UpstreamFrame(text, tuple(functions), listing.lines, holes, listing.syntax)
-    return Program(tuple(functions), frame, notes=tuple(notes))
+    return Program(tuple(functions), frame, not notes, tuple(notes))
 
 
 def frame_for(functions: Sequence[Function], mlir_opt: str | None = None) -> UpstreamFrame:

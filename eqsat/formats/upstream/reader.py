@@ -1,5 +1,6 @@
 """Upstream MLIR's ops as values. A scalar is read as a tensor of rank zero."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,7 +15,7 @@ from eqsat.formats.mlir.writer import spell_type
 from eqsat.formats.upstream import affine, arith, linalg, shard
 from eqsat.formats.upstream.arith import INDEX
 from eqsat.formats.upstream.sources import follows
-from eqsat.formats.upstream.text import CALL
+from eqsat.formats.upstream.text import CALL, Listing
 from eqsat.ir import Function, Shape, Size, Type, Value, require
 from eqsat.ir.nest import lookup, quotient
 
@@ -38,9 +39,11 @@ class _AsWritten(Scope):
 class UpstreamReader(Reader):
     """Reads one function. A method ``_name`` reads ``tensor.name``."""
 
-    def __init__(self, module: Any, grid: shard.Grid, dims: Mapping[str, int]) -> None:
+    def __init__(
+        self, listing: Listing, module: Any, grid: shard.Grid, dims: Mapping[str, int]
+    ) -> None:
         super().__init__(module, grid.mesh, dims)
-        self.grid = grid
+        self.listing, self.grid = listing, grid
         self._verbatim = False  # inside an opaque op
         self._given: dict[int, Size] = {}  # the parameters that are sizes
         self._sources: dict[Size, None] = {}
@@ -50,7 +53,7 @@ class UpstreamReader(Reader):
         def read() -> Function:
             params = I.parameters([self.type_of(x) for x in block.arguments])
             self._given, self._sources = {}, {n: None for x in params for n in x.shape}
-            self._measures = {}
+            self._measures, self._serials = {}, itertools.count(1)
             body = self._without_idle_measures(self.body(block, params, params))
             return Function(name, self.mesh, body, sizes=self._given)
 
@@ -63,6 +66,9 @@ class UpstreamReader(Reader):
         ):
             return I.foreign(str(written))
         return Type((), I.dtype(str(written))) if scalar else super().type(written, owner)
+
+    def attributes(self, op: Any) -> str:
+        return self.listing.attributes(op)
 
     def is_pure(self, name: str, op: Any) -> bool:
         memory = any("memref<" in str(x.type) for x in (*op.operands, *op.results))
@@ -84,7 +90,7 @@ class UpstreamReader(Reader):
     def known(self, name: str, op: Any, xs: list[Value], scope: Scope) -> Sequence[Value] | None:
         dialect, _, short = name.partition(".")
         if name in (CALL, "func.call"):
-            return self.call(op, xs, scope)
+            return None if "no_inline" in self.attributes(op) else self.call(op, xs, scope)
         if not all(x.type.is_tensor for x in xs):
             return None
         if dialect == "linalg":

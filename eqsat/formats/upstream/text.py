@@ -93,26 +93,26 @@ class Listing:
         printed = self.module.operation.get_asm(print_generic_op_form=True, use_local_scope=True)
         self.lines: list[str] = [*printed.split("\n"), *_RESOURCES.findall(text)]
         self.line_of: dict[Any, int] = {}
-        self._expose_properties()
+        self._number_ops()
 
     def body(self, function: Any) -> slice:
         """The lines of the ops of a function with one block."""
         ops = function.regions[0].blocks[0].operations
         return slice(self.line_of[ops[0].operation], self.line_of[ops[-1].operation] + 1)
 
-    def _expose_properties(self) -> None:
-        """The bindings hide the properties of unknown ops. As attributes they mean the same."""
-        starts = ((i, _OP.match(line)) for i, line in enumerate(self.lines))
-        found = ((i, match[1]) for i, match in starts if match)
-        parsed: dict[str, Any] = {}
+    def attributes(self, op: Any) -> str:
+        """With its properties, which the bindings do not list for an op that they do not know."""
+        named = {name: op.attributes[name] for name in op.attributes}
+        match = _OP.match(self.lines[self.line_of[op]])
+        if match and match[1] and not op.context.is_registered_operation(op.name):
+            named |= {entry.name: entry.attr for entry in ir.Attribute.parse(match[1], op.context)}
+        return str(ir.DictAttr.get(named, op.context)) if named else ""
+
+    def _number_ops(self) -> None:
+        starts = (i for i, line in enumerate(self.lines) if _OP.match(line))
 
         def visit(op: Any) -> Any:
-            self.line_of[op], properties = next(found)
-            if properties and not op.context.is_registered_operation(op.name):
-                if properties not in parsed:
-                    parsed[properties] = list(ir.Attribute.parse(properties, op.context))
-                for entry in parsed[properties]:
-                    op.attributes[entry.name] = entry.attr
+            self.line_of[op] = next(starts)
             return ir.WalkResult.ADVANCE
 
         self.module.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
