@@ -64,7 +64,7 @@ def calibrate(
     if mpi is not None:
         from eqsat.api.measure import measure
 
-        (device, found), kept = measure(mpi), []
+        (device, found), kept = measure(mpi, nodes or 1), []
         hardware = replace(hardware, device=device)
     for path in files:
         found += timings.read(path, timings.Given(collective, ranks, nodes), notes)

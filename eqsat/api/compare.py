@@ -24,6 +24,7 @@ from eqsat.ir import Program
 from eqsat.report import comparison as report
 from eqsat.rewrite import Rule
 from eqsat.search.memory import tradeoffs
+from eqsat.search.optimize import CLEAR_GAIN
 from eqsat.search.settings import Settings
 
 T = TypeVar("T")
@@ -113,7 +114,7 @@ class Saturated:
         front: list[Point] = []
         points = (Point(x, price_under(x, model)) for x in dict.fromkeys(programs))
         for point in sorted(points, key=lambda p: (p.cost.time_us, p.cost.peak_bytes)):
-            if not front or point.cost.peak_bytes < front[-1].cost.peak_bytes:
+            if not front or point.cost.peak_bytes < front[-1].cost.peak_bytes * (1 - CLEAR_GAIN):
                 front.append(point)
         return tuple(front)
 
@@ -134,7 +135,10 @@ class Saturated:
         models = [under(factor) for factor in factors]
         found = list(dict.fromkeys([self.first.input, *(self.extract(m).program for m in models)]))
         costs = [tuple(price_under(x, m) for m in models) for x in found]
-        winners = [_best(range(len(found)), column) for column in zip(*costs, strict=True)]
+        winners = _steady(costs)
+        shown = list(dict.fromkeys([0, *winners]))
+        found, costs = [found[i] for i in shown], [costs[i] for i in shown]
+        winners = [shown.index(i) for i in winners]
         crossings = []
         for (low, a), (high, b) in itertools.pairwise(zip(factors, winners, strict=True)):
             if a != b:
@@ -244,12 +248,25 @@ def _models(
     return models
 
 
-def _listed(given: T | Sequence[T]) -> Sequence[T]:
-    return given if isinstance(given, list | tuple) else [given]  # type: ignore[list-item]
+def _listed(given: object) -> Sequence[Any]:
+    return given if isinstance(given, list | tuple) else [given]
 
 
 def _best(candidates: Iterable[T], costs: Iterable[Cost]) -> T:
     return min(zip(candidates, costs, strict=True), key=lambda pair: pair[1].objective)[0]
+
+
+def _steady(costs: Sequence[Sequence[Cost]]) -> list[int]:
+    """A best row for each column, changing only when the last has become clearly worse."""
+    columns = [[cost.objective for cost in column] for column in zip(*costs, strict=True)]
+    good = [{i for i, x in enumerate(c) if x * (1 - CLEAR_GAIN) <= min(c)} for c in columns]
+    winners: list[int] = []
+    while len(winners) < len(good):
+        rest = good[len(winners) :]
+        runs = {i: len(list(itertools.takewhile({i}.issubset, rest))) for i in sorted(rest[0])}
+        longest = max(runs, key=runs.__getitem__)
+        winners += [longest] * runs[longest]
+    return winners
 
 
 def _letters(index: int) -> str:

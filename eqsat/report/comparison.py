@@ -83,26 +83,29 @@ def tables(c: "Comparison") -> Iterator[Table]:
 
 def differences(c: "Comparison") -> dict[str, dict[str, int]]:
     """For each collective that the programs do not all run equally often, the largest first."""
-    counts = {label: Counter[tuple[int, str]]() for label in c.programs}
+    counts, sizes = {label: Counter[str]() for label in c.programs}, dict[str, int]()
     for label, program in c.programs.items():
         for function in program.functions:
-            _count(function.body, function.mesh, 1, counts[label])
-    kinds = sorted({kind for found in counts.values() for kind in found}, reverse=True)
-    table = {kind[1]: {label: found[kind] for label, found in counts.items()} for kind in kinds}
+            _count(function.body, function.mesh, 1, counts[label], sizes)
+    kinds = sorted(sizes, key=lambda kind: -sizes[kind])
+    table = {kind: {label: found[kind] for label, found in counts.items()} for kind in kinds}
     return {what: row for what, row in table.items() if len(set(row.values())) > 1}
 
 
-def _count(block: ir.Block, mesh: ir.Mesh, times: int, counts: Counter[tuple[int, str]]) -> None:
+def _count(
+    block: ir.Block, mesh: ir.Mesh, times: int, counts: Counter[str], sizes: dict[str, int]
+) -> None:
     for value in block.values:
         if transfer := Transfer.of(value.head):
-            operands = f"{len(value.args)} tensors" if value.args[1:] else value.args[0].type
+            operands = f"batch of {len(value.args)}" if value.args[1:] else value.args[0].type
             axes = ",".join(mesh.names(transfer.axes))
             what = f"{transfer.op.name} over {axes}: {operands}, {size(transfer.bytes)}"
-            counts[transfer.bytes if not value.args[1:] else 0, what] += times
+            counts[what] += times
+            sizes[what] = transfer.bytes
         elif isinstance(value.op, ir.Nested):
             inner = times * (trips(value) if isinstance(value.op, ir.While) else 1)
             for region in value.op.regions:
-                _count(region, mesh, inner, counts)
+                _count(region, mesh, inner, counts, sizes)
 
 
 def text(c: "Comparison") -> str:

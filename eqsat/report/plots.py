@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from eqsat.api.compare import Comparison
 
 _FORMATS = ("png", "svg", "pdf")
-_STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 
 
 def plotter(path: str) -> Callable[["Comparison"], None]:
@@ -31,7 +30,7 @@ def plotter(path: str) -> Callable[["Comparison"], None]:
     def plot(comparison: "Comparison") -> None:
         panels = [_regrets] + [_front] * bool(comparison.front) + [_sweep] * bool(comparison.sweep)
         side, picture = max(4.5, 0.8 * len(comparison.models)), io.BytesIO()
-        with matplotlib.rc_context(_STYLE):
+        with matplotlib.rc_context({"text.parse_math": False, "axes.formatter.useoffset": False}):
             figure = Figure(figsize=(1.25 * side * len(panels), side), layout="constrained")
             for i, panel in enumerate(panels, 1):
                 panel(figure.add_subplot(1, len(panels), i), comparison)
