@@ -1,6 +1,7 @@
 """MLIR blocks as values. A dialect's reader adds the ops it knows; the rest become opaque."""
 
 import itertools
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -223,7 +224,13 @@ class Reader:
         # jaxlib has no buffer for bf16 and fp8, but prints all but the smallest tensors in hex.
         if (text := str(attribute)).startswith('dense<"0x'):
             return Constant(type, bytes.fromhex(text[len('dense<"0x') : text.rindex('"')]))()
-        return Constant.of(type, np.array([attribute[i] for i in range(len(attribute))]))
+        words = re.findall(r"[^][,\s]+", text[len("dense<") : text.index(">")])
+        bits, element = f"u{type.dtype.numpy.itemsize}", type.dtype.numpy
+        numbers = (  # infinities and NaN are printed as their bits
+            np.array(int(w, 16), bits).view(element) if "x" in w else np.array(float(w), element)
+            for w in words
+        )
+        return Constant.of(type, np.stack(list(numbers)))
 
     def _fits(self, value: Value, result: Any) -> bool:
         written = result.type
