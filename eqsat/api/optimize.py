@@ -16,7 +16,7 @@ from eqsat.ir import Function, Program
 from eqsat.report.summary import size, summary
 from eqsat.rewrite import Numerics, Rule
 from eqsat.rules import builtin
-from eqsat.search import kernels, memory
+from eqsat.search import memory
 from eqsat.search import optimize as search
 from eqsat.search.saturate import SATURATED
 from eqsat.search.settings import Settings
@@ -92,9 +92,7 @@ def search_program(program: Source, settings: Settings) -> Result:
         settings = for_format(settings, program)
         outcomes, partitioner, before = [], None, None
         for function in program.functions:
-            if settings.kernels:
-                outcomes.append(kernels.optimize(function, settings))
-            elif program.partitions is None:
+            if program.partitions is None:
                 outcomes.append(memory.optimize(function, settings))
             else:
                 partitioner, before, outcome = _best_partition(function, program, settings)
@@ -153,7 +151,7 @@ def for_format(settings: Settings, program: Program) -> Settings:
     """The settings, limited to what the program's format can spell."""
     frame = program.frame
     rules = tuple(x for x in settings.rules if frame.has_kernels or x.family != "fusion")
-    settings = replace(settings, rules=rules)
+    settings = replace(settings, rules=rules, barriers=frame.format != "mlir")
     return replace(settings, kernels=frame.has_kernels, batches=frame.format != "mlir")
 
 
@@ -166,8 +164,7 @@ def _best_partition(
     for name, function in (program.partitions or {}).items():
         with settings.phase("price"):
             cost = price(function.body, settings.model, function.donated)
-        if cost.objective < best.after.objective * (
-            1 - search.CLEAR_GAIN
-        ) and cost.peak_bytes <= min(room, settings.memory_limit or room):
+        fits = cost.peak_bytes <= (settings.memory_limit or room)
+        if fits and cost.objective < best.after.objective * (1 - search.CLEAR_GAIN):
             chosen, best = name, memory.optimize(function, settings, room)
     return chosen, baseline, best

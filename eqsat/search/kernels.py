@@ -42,13 +42,13 @@ class _Priced(NamedTuple):
         return mine < theirs * (1 - gain) or (simpler and mine <= theirs)
 
 
-def optimize(function: Function, settings: Settings) -> Outcome:
+def optimize(function: Function, settings: Settings, memory: float | None = None) -> Outcome:
     """Never dearer than ``function`` under the model."""
     given, plain = function.body, ir.dissolve(function.body)
-    found = algebra.optimize(function.with_body(plain), settings)
+    found = algebra.optimize(function.with_body(plain), settings, memory)
     with settings.phase("fuse"):
         before = price(given, settings.model, function.donated)
-        pricer = _Pricer(function, settings, MEMORY_GROWTH * before.peak_bytes)
+        pricer = _Pricer(function, settings, memory or MEMORY_GROWTH * before.peak_bytes)
         best, stages, rules = pricer(plain), list[Stage](), Counter[str]()
         if (rewritten := pricer(found.function.body)).beats(best, CLEAR_GAIN):
             best, stages, rules = rewritten, found.stages, found.rules

@@ -8,7 +8,9 @@ from dataclasses import replace
 
 from eqsat.cost import Cost, CostModel, Work, price
 from eqsat.ir import Function
-from eqsat.search import optimize as search
+from eqsat.ir.outline import is_outlined
+from eqsat.search import kernels
+from eqsat.search import optimize as algebra
 from eqsat.search.optimize import CLEAR_GAIN, Outcome
 from eqsat.search.regather import late_uses, regather
 from eqsat.search.settings import Settings
@@ -22,8 +24,8 @@ def optimize(function: Function, settings: Settings, memory: float | None = None
     """The best program within ``settings.memory_limit``, or else the one with the least peak."""
     limit = settings.memory_limit
     if limit is None and not settings.model.weighs_memory:
-        return search.optimize(function, settings, memory)
-    best = search.optimize(function, settings, memory if limit is None else math.inf)
+        return _search(function, settings, memory)
+    best = _search(function, settings, memory if limit is None else math.inf)
     if limit is not None and best.after.peak_bytes <= limit and not settings.model.weighs_memory:
         return best
     found = []
@@ -33,34 +35,41 @@ def optimize(function: Function, settings: Settings, memory: float | None = None
             found += [start, options.first_within(options[options.most].after.peak_bytes)]
         else:
             found.append(options.first_within(limit or 0))
-    chosen = min(found, key=lambda outcome: rank(outcome.after, settings))
+    chosen = min(found, key=lambda outcome: _rank(outcome.after, settings))
     given = Outcome(function, best.before, best.before, stop_reason=best.stop_reason, proven=False)
-    stays = rank(given.after, settings, 1 - CLEAR_GAIN) <= rank(chosen.after, settings)
+    stays = _rank(given.after, settings, 1 - CLEAR_GAIN) <= _rank(chosen.after, settings)
     return given if stays else replace(chosen, proven=False)
 
 
-def rank(cost: Cost, settings: Settings, discount: float = 1) -> tuple[float, float]:
+def _rank(cost: Cost, settings: Settings, discount: float = 1) -> tuple[float, float]:
     """Orders programs: by how far they miss the limit, and then by the model."""
     return max(cost.peak_bytes, settings.memory_limit or math.inf), cost.objective * discount
 
 
 def tradeoffs(function: Function, settings: Settings) -> Iterator[Function]:
     """Programs from the fastest that the search finds to the leanest."""
-    for start in _starts(search.optimize(function, settings, math.inf), function, settings):
+    for start in _starts(_search(function, settings, math.inf), function, settings):
         options = _Regathering(start, settings)
         counts = {math.ceil(options.most * i / _FRONT_STEPS) for i in range(_FRONT_STEPS + 1)}
         yield from (options[count].function for count in sorted(counts))
+
+
+def _search(function: Function, settings: Settings, memory: float | None) -> Outcome:
+    return (kernels if settings.kernels else algebra).optimize(function, settings, memory)
 
 
 def _starts(best: Outcome, function: Function, settings: Settings) -> list[Outcome]:
     """The best program, the input, and what searches find that charge for memory."""
     before, kept = best.before, replace(settings, saturate_again=False)
     found = [best, replace(best, function=function, after=before, stages=[], rules=Counter())]
+    if settings.kernels and not is_outlined(function.body):
+        kept = replace(kept, kernels=False)  # kernels would hide the late uses of a gather
+        found.append(_search(function, kept, math.inf))
     if settings.memory_limit and before.peak_bytes <= settings.memory_limit:
-        found.append(search.optimize(function, kept, settings.memory_limit))
+        found.append(_search(function, kept, settings.memory_limit))
     for pressure in _PRESSURES:
         model = _Lean(settings.model, pressure * before.time_us / max(1, before.peak_bytes))
-        lean = search.optimize(function, replace(kept, model=model), math.inf)
+        lean = _search(function, replace(kept, model=model), math.inf)
         after = price(lean.function.body, settings.model, function.donated)
         found.append(replace(lean, before=before, after=after))
     return list({outcome.function: outcome for outcome in reversed(found)}.values())[::-1]
@@ -87,7 +96,7 @@ class _Regathering:
 
     def __init__(self, start: Outcome, settings: Settings) -> None:
         self.start, self.settings = start, settings
-        self.uses = late_uses(start.function.body)
+        self.uses = late_uses(start.function.body) if settings.barriers else []
         self.most = len(self.uses)
         self._made = {0: start}
 

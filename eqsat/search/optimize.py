@@ -10,7 +10,7 @@ from eqsat import ir
 from eqsat.cost import Cost, Transfer, price
 from eqsat.ir import Block, Function, Head, Value
 from eqsat.search import loops
-from eqsat.search.batch import batch, gather_small_reductions
+from eqsat.search.batch import batch, gather_small
 from eqsat.search.extract import extract
 from eqsat.search.history import Applied, Batched, Extracted, Inside, Stage
 from eqsat.search.saturate import SATURATED, TIME_LIMIT, Space, saturate
@@ -81,7 +81,7 @@ class _Search:
         if settings.out_of_time:
             outcome.stop_reason, outcome.proven = TIME_LIMIT, False
             return False
-        key = (self.function, settings.rules, settings.numerics, settings.effort, settings.kernels)
+        key = (self.function, settings.rules, settings.numerics, settings.effort)
         if (space := settings.spaces.get(key)) is None:
             if outcome.spaces and not settings.saturate_again:
                 return False
@@ -136,7 +136,7 @@ class _Search:
     def _batch(self) -> None:
         block = self.function.body
         with self.settings.phase("batch"):
-            gathered = gather_small_reductions(block, self.settings)
+            gathered = gather_small(block, self.settings)
             attempts: list[list[Applied | Batched | None]] = [
                 [batch(block)],
                 [gathered, gathered and batch(gathered.after)],

@@ -24,6 +24,7 @@ class Settings:
     deadline: float = math.inf  # on ``time.monotonic``
     kernels: bool = False  # whether the result's format can express kernels
     batches: bool = True  # and one collective with several operands
+    barriers: bool = True  # and a barrier that a compiler will respect
     progress: Callable[[str], None] | None = field(default=None, compare=False)
     memory_limit: float | None = None  # bytes
     # E-graphs by all that went into them. Copies of the settings share them, whatever their model.
