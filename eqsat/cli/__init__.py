@@ -21,6 +21,7 @@ COMMANDS = (
     "check",
     "rules",
     "verify",
+    "example",
 )
 
 
