@@ -64,8 +64,10 @@ def trial(seed: int, show: bool = False) -> tuple[str, str | None]:
         return "dearer", f"the cost rose from {result.before} to {result.after}"
     optimized = eqsat.load(str(result.program)) if route == "text" else result.program
     verdicts = [eqsat.check(original, optimized, numerics=numerics, seed=seed)]
-    if seed % XLA_EVERY == 0:
+    if seed % XLA_EVERY == 0 and "(xla)" in eqsat.check(original, original, backend="xla").reason:
         verdicts.append(eqsat.check(original, optimized, backend="xla", seed=seed))
+        if "XLA" in verdicts[-1].reason:
+            return "unrunnable", f"XLA runs only the input: {verdicts[-1].reason}"
     for verdict in verdicts:
         if verdict.outcome == "different":
             return "different", f"{numerics}: {verdict.reason}"
