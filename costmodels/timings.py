@@ -108,7 +108,10 @@ def _table(lines: list[str], given: Given) -> _Rows:
     # A comma is the decimal mark only if some time can be read in no other way.
     times = [str(row["time_us"]) for _, row in rows]
     mark = "," if any(re.search(r",(\d{1,2}|\d{4,})$|\..*,", time) for time in times) else "."
-    for line, row in rows:
+    doubtful = mark == "." and not any("." in time for time in times)
+    for (line, row), text in zip(rows, times, strict=True):
+        if doubtful and "," in text:
+            raise ValueError(f"line {line}: the comma in {text!r:.40} is ambiguous; use a point")
         ranks, nodes, size, time = (_number(str(row[name]), line, mark) for name in COLUMNS[1:])
         yield line, (str(row["collective"]), ranks, nodes, size, time)
 
