@@ -7,8 +7,10 @@ from typing import Any
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir._mlir_libs import _chlo as chlo
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext, _mlirHlo
-from jaxlib.mlir._mlir_libs import _sdy as sdy
 from jaxlib.mlir._mlir_libs import _stablehlo as stablehlo
+
+# Not its extension directly: that imports this module while half made, which then breaks JAX.
+from jaxlib.mlir.dialects import sdy
 from jaxlib.version import __version__
 
 from eqsat.errors import EqsatError, Unsupported
