@@ -21,6 +21,7 @@ from eqsat.ir import (
 )
 from eqsat.rewrite import (
     ALWAYS,
+    GROUPED,
     NEVER,
     RESTATED,
     WRITTEN,
@@ -119,12 +120,11 @@ def gather_of_replicas(x: Tensor, axes: Axes, d: Dim) -> Equal:
     return Equal(gathered, reshape(copies, gathered.shape), when=replicated(x, axes))
 
 
-@rule(forward=WRITTEN, backward=WRITTEN)
+@rule(forward=GROUPED, backward=WRITTEN)
 def reduce_after_gather(x: Tensor, axes: Axes, kind: Reducer) -> Equal:
     """Every rank can fetch all the terms and reduce them itself, in half the rounds."""
     local = reduce(all_gather(stackable(x), axes, 0), (0,), kind)
-    # Whether it pays depends on which collectives share a launch, so batching tries it.
-    return Equal(all_reduce(x, axes, kind), local, exact=kind.exact(x.dtype), worth=False)
+    return Equal(all_reduce(x, axes, kind), local, exact=kind.exact(x.dtype))
 
 
 @rule(forward=ALWAYS, backward=WRITTEN)
@@ -132,7 +132,7 @@ def all_reduce_narrow(f: Convert, x: Tensor, axes: Axes, kind: Reducer) -> Equal
     """Terms can travel in their narrow type, to be widened and reduced on arrival."""
     wide = f(x)
     local = reduce(f(all_gather(stackable(x), axes, 0)), (0,), kind)
-    pays = axes.size * x.type.bytes < 2 * wide.type.bytes
+    pays = axes.size * x.type.bytes < 2 * wide.type.bytes and kind.travels(wide.dtype)
     return Equal(all_reduce(wide, axes, kind), local, exact=kind.exact(wide.dtype), worth=pays)
 
 
@@ -141,7 +141,7 @@ def reduce_scatter_narrow(f: Convert, x: Tensor, axes: Axes, kind: Reducer, d: D
     """Likewise for a reduce_scatter, whose terms an all_to_all delivers."""
     wide = f(x)
     local = reduce(f(all_to_all(stackable(x), axes, d + 1, 0)), (0,), kind)
-    pays = x.type.bytes < wide.type.bytes
+    pays = x.type.bytes < wide.type.bytes and kind.travels(wide.dtype)
     return Equal(
         reduce_scatter(wide, axes, d, kind), local, exact=kind.exact(wide.dtype), worth=pays
     )

@@ -5,17 +5,27 @@ from typing import TypeAlias
 import numpy as np
 
 from eqsat.ir import (
+    BOOL,
+    I32,
     Array,
     Axes,
     Convert,
+    DynamicSlice,
     Layout,
+    RankTable,
+    Select,
+    Value,
     all_gather,
     all_slice,
+    broadcast,
     collective_permute,
+    full,
     require,
+    reshape,
 )
 from eqsat.rewrite import (
     ALWAYS,
+    GROUPED,
     RESTATED,
     WRITTEN,
     Dim,
@@ -28,6 +38,7 @@ from eqsat.rewrite import (
     rule,
     variables,
 )
+from eqsat.rules.collectives import stackable
 
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
@@ -84,6 +95,26 @@ def slice_of_wider_gather(x: Tensor, a: Axes, b: Axes, d: Dim) -> Equal:
     return Equal(
         all_slice(all_gather(x, a, d), b, d), all_gather(reordered, a - b, d), worth=a != b
     )
+
+
+@rule(forward=GROUPED)
+def permute_by_gather(x: Tensor, axes: Axes, pairs: Pairs) -> Equal:
+    """A rank can fetch what every rank holds, and keep what its sender holds."""
+    everyones = all_gather(stackable(x), axes, 0)
+    return Equal(collective_permute(x, axes, pairs), _from_sender(everyones, axes, pairs))
+
+
+@computed
+def _from_sender(everyones: Value, axes: Axes, pairs: Pairs) -> Value:
+    """Row ``sender`` of ``everyones``, or zeros on a rank without a sender."""
+    senders, shape = {target: source for source, target in pairs}, everyones.shape[1:]
+    sender = RankTable(axes, tuple(senders.get(i, 0) for i in range(axes.size)), I32)()
+    origin = [full(sender.type, 0)] * len(shape)
+    row = reshape(DynamicSlice((1, *shape))(everyones, sender, *origin), shape)
+    if len(senders) == axes.size:
+        return row
+    receives = RankTable(axes, tuple(int(i in senders) for i in range(axes.size)), BOOL)()
+    return Select()(broadcast(receives, shape), row, full(row.type, 0))
 
 
 def _members(axes: Axes, within: Axes) -> Array:

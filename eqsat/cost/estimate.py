@@ -48,7 +48,7 @@ def estimate(head: Head, fused: Sequence[bool] = (), result_fused: bool = False)
     if isinstance(op, ir.DynamicUpdateSlice):
         return [Kernel(2 * head.operands[1].bytes)]
     if isinstance(op, _FUSE_PRODUCERS):  # whose kernel reads their inputs once more
-        return [Kernel(read + sum(unstored) / 2 + out, flops)]
+        return [Kernel(read + sum(unstored) / 4 + out, flops)]
     work: list[Work] = [Kernel(size) for size in unstored]
     if transfer := Transfer.of(head):
         return [transfer, *work, Kernel(out * result_fused / 2, launches=_LINK)]

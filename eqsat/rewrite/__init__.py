@@ -7,10 +7,11 @@ from eqsat.rewrite.rule import Direction, Numerics, Rule, Trigger, rule
 from eqsat.rewrite.trace import computed, each, variables
 
 ALWAYS, NEARBY, NEVER = Trigger.ALWAYS, Trigger.NEARBY, Trigger.NEVER
-RESTATED, WRITTEN = Trigger.RESTATED, Trigger.WRITTEN
+GROUPED, RESTATED, WRITTEN = Trigger.GROUPED, Trigger.RESTATED, Trigger.WRITTEN
 
 __all__ = [
     "ALWAYS",
+    "GROUPED",
     "NEARBY",
     "NEVER",
     "RESTATED",

@@ -36,6 +36,7 @@ class Trigger(enum.Flag):
     RESTATED = enum.auto()  # likewise, and its target then counts as given too
     NEARBY = enum.auto()  # where the target's innermost ops are already in the e-graph
     ALWAYS = enum.auto()
+    GROUPED = enum.auto()  # after extraction, on small collectives that can then share one gather
 
 
 class Rule:

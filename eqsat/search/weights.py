@@ -1,13 +1,14 @@
 """An e-graph as an extraction problem: a weight for each e-node."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from eqsat import ir
-from eqsat.cost import CostModel, Kernel, Transfer
+from eqsat.cost import CostModel, Kernel, Transfer, Work
 from eqsat.cost.estimate import estimate, is_view
-from eqsat.ir import Head
+from eqsat.ir import Block, Head, Value
+from eqsat.search.batch import groups
 from eqsat.search.egraph import Node
 from eqsat.search.problem import Option, Options, Problem
 from eqsat.search.saturate import Space
@@ -52,6 +53,7 @@ def weigh(
                 and (c not in free or (c, node) in given)
             ):
                 free[c] = node
+    batched = {(class_of[x], x.head): share for x, share in _batched(block, model, bias)}
     weights: dict[object, tuple[float, float]] = {}
     options: Options = {}
     results, costless = set(roots), frozenset(free)
@@ -69,11 +71,29 @@ def weigh(
                 work = estimate(head, operands, fused[c])
                 if c in results and head.op.fusible and fused[c]:
                     work.append(Kernel(head.type.bytes))
-                old = sum(model.charge(w) * (bias if isinstance(w, Transfer) else 1) for w in work)
+                old = sum(_weight(w, model, bias) for w in work)
                 extra = surcharge(head) if surcharge else 0
                 pair = weights[key] = old * (1 + _NOVELTY) + 1e-6 + extra, old
-            found.append(Option(pair[(c, node) in given], frozenset(children) - costless, node))
+            weight = pair[1] * batched.get((c, head), 1) if (c, node) in given else pair[0]
+            found.append(Option(weight, frozenset(children) - costless, node))
     return Weighed(Problem.of(options, [c for c in roots if c not in free]), free, roots, given)
+
+
+def _weight(work: Work, model: CostModel, bias: float) -> float:
+    if isinstance(work, Kernel):
+        return model.charge(work)
+    # Small collectives also split kernels and fix layouts, so the bias is stronger against them.
+    return bias * model.charge(work) + 2 * (bias - 1) * model.charge(work._replace(bytes=0))
+
+
+def _batched(block: Block, model: CostModel, bias: float) -> Iterator[tuple[Value, float]]:
+    """The input's collectives that will share a launch, and what that leaves of their weights."""
+    for group in groups(block):
+        each = [transfer for x in group if (transfer := Transfer.of(x.head))]
+        apart = sum(_weight(transfer, model, bias) for transfer in each)
+        together = _weight(each[0]._replace(bytes=sum(x.bytes for x in each)), model, bias)
+        if len(group) > 1 and together < apart:
+            yield from ((x, together / apart) for x in group)
 
 
 def _fused(nodes: list[list[Node]]) -> list[bool]:
