@@ -15,9 +15,11 @@ from eqsat.ir import (
     all_slice,
     all_to_all,
     broadcast,
+    divide,
     reduce,
     reduce_scatter,
     reshape,
+    transpose,
 )
 from eqsat.rewrite import (
     ALWAYS,
@@ -80,6 +82,15 @@ def compose_all_to_all(x: Tensor, axes: Axes, a: Dim, b: Dim, c: Dim) -> Equal:
 def undo_all_to_all(x: Tensor, axes: Axes, split: Dim, concat: Dim) -> Equal:
     """An all_to_all with its dimensions swapped is its inverse."""
     return Equal(all_to_all(all_to_all(x, axes, split, concat), axes, concat, split), x)
+
+
+@rule(forward=RESTATED, backward=NEVER)
+def exchange_blocks(x: Tensor, axes: Axes, split: Dim, concat: Dim) -> Equal:
+    """Exchanging blocks along a dimension of their own, as XLA does, is an all_to_all."""
+    moved = all_to_all(x, axes, split, concat)
+    blocks = reshape(x, _in_blocks(x, axes, split))
+    placed = transpose(all_to_all(blocks, axes, split, split), _moving(x, split, concat))
+    return Equal(reshape(placed, moved.shape), moved)
 
 
 @rule(forward=RESTATED, origin=SHARD)
@@ -161,6 +172,18 @@ def _counts(x: Value, axes: Axes) -> bool:
 @computed
 def _with_copies(x: Value, axes: Axes, dim: int) -> Shape:
     return (*x.shape[:dim], axes.size, *x.shape[dim:])
+
+
+@computed
+def _in_blocks(x: Value, axes: Axes, dim: int) -> Shape:
+    return (*x.shape[:dim], axes.size, divide(x.shape[dim], axes.size), *x.shape[dim + 1 :])
+
+
+@computed
+def _moving(x: Value, dim: int, to: int) -> tuple[int, ...]:
+    """The permutation that takes a new dimension from before ``dim`` to before ``to``."""
+    rest = _skipping(x, dim)
+    return (*rest[:to], dim, *rest[to:])
 
 
 @computed

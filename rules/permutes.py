@@ -5,23 +5,25 @@ from typing import TypeAlias
 import numpy as np
 
 from eqsat.ir import (
-    BOOL,
     I32,
+    SUM,
     Array,
     Axes,
+    Compare,
     Convert,
-    DynamicSlice,
+    Iota,
     Layout,
     RankTable,
     Select,
+    Type,
     Value,
     all_gather,
     all_slice,
     broadcast,
     collective_permute,
     full,
+    reduce,
     require,
-    reshape,
 )
 from eqsat.rewrite import (
     ALWAYS,
@@ -101,20 +103,16 @@ def slice_of_wider_gather(x: Tensor, a: Axes, b: Axes, d: Dim) -> Equal:
 def permute_by_gather(x: Tensor, axes: Axes, pairs: Pairs) -> Equal:
     """A rank can fetch what every rank holds, and keep what its sender holds."""
     everyones = all_gather(stackable(x), axes, 0)
-    return Equal(collective_permute(x, axes, pairs), _from_sender(everyones, axes, pairs))
+    # XLA would turn a dynamic_slice of the gather back into a permute. The sum loses a zero's sign.
+    kept = Select()(_is_sender(everyones, axes, pairs), everyones, full(everyones.type, 0))
+    return Equal(collective_permute(x, axes, pairs), reduce(kept, (0,)), exact=SUM.exact(x.dtype))
 
 
 @computed
-def _from_sender(everyones: Value, axes: Axes, pairs: Pairs) -> Value:
-    """Row ``sender`` of ``everyones``, or zeros on a rank without a sender."""
-    senders, shape = {target: source for source, target in pairs}, everyones.shape[1:]
-    sender = RankTable(axes, tuple(senders.get(i, 0) for i in range(axes.size)), I32)()
-    origin = [full(sender.type, 0)] * len(shape)
-    row = reshape(DynamicSlice((1, *shape))(everyones, sender, *origin), shape)
-    if len(senders) == axes.size:
-        return row
-    receives = RankTable(axes, tuple(int(i in senders) for i in range(axes.size)), BOOL)()
-    return Select()(broadcast(receives, shape), row, full(row.type, 0))
+def _is_sender(everyones: Value, axes: Axes, pairs: Pairs) -> Value:
+    senders, rows = {target: source for source, target in pairs}, Type(everyones.shape, I32)
+    sender = RankTable(axes, tuple(senders.get(i, -1) for i in range(axes.size)), I32)()
+    return Compare("eq")(Iota(rows, 0)(), broadcast(sender, rows.shape))
 
 
 def _members(axes: Axes, within: Axes) -> Array:
