@@ -49,6 +49,7 @@ def split_contraction(f: Contracted) -> Equal:
         all_reduce(f.part(*each(all_slice, xs, f.axes, f.dims)), f.axes, f.reducer),
         when=replicated(xs, f.axes),
         exact=f.reducer.exact(f.whole.type.dtype),
+        worth=f.reducer.travels(f.whole.type.dtype),
     )
 
 
@@ -60,6 +61,7 @@ def contract_gathered(f: Contracted) -> Equal:
         f.whole(*each(all_gather, xs, f.axes, f.dims)),
         all_reduce(f.part(*xs), f.axes, f.reducer),
         exact=f.reducer.exact(f.whole.type.dtype),
+        worth=f.reducer.travels(f.whole.type.dtype),
     )
 
 

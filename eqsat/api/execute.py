@@ -34,6 +34,15 @@ def run(
     for i, size in f.sizes.items():
         if any(x != int(size) for x in arguments[i]):
             raise EqsatError(f"input {i} is the size {size}, which is {int(size)} (set by dims=)")
+    if (
+        backend == "xla"
+        and program.frame.format == "stablehlo"
+        and program.whole
+        and f.in_shardings
+    ):
+        from eqsat.backends import xla
+
+        return xla.run_file(program, arguments)
     job = Job(f.body, f.mesh.size, arguments, surroundings=_surroundings(program))
     results = backends.run(job, backend).results
     if f.out_shardings is not None:

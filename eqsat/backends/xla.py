@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from eqsat import ir
+from eqsat.backends import shards
 from eqsat.backends.job import Job, Outcome, PerRank, Surroundings
 from eqsat.errors import EqsatError, Unsupported
 from eqsat.formats import worker
@@ -11,7 +12,7 @@ from eqsat.formats.mlir.frame import MlirFrame, hole
 from eqsat.formats.mlir.writer import spell_type
 from eqsat.formats.stablehlo import shardy
 from eqsat.formats.stablehlo.writer import StablehloWriter
-from eqsat.ir import Axes, Block, Function, Mesh, Type, Value
+from eqsat.ir import Array, Axes, Block, Function, Mesh, Type, Value
 
 _LONGEST_CAUSE = 200
 
@@ -21,18 +22,27 @@ def run(job: Job) -> Outcome:
         raise Unsupported("the xla backend does not run side effects")
     if job.surroundings.replicas or job.ranks == 1:
         text = _replicated(job.block, job.ranks, job.surroundings)
-        return Outcome(execute(text, 1, job.ranks, job.inputs), [])
+        return Outcome(_call("execute", text, 1, job.ranks, job.inputs), [])
     text = _partitioned(job.block, job.ranks, job.surroundings)
-    results = execute(text, job.ranks, 1, [[x[None] for x in held] for held in job.inputs])
+    results = _call("execute", text, job.ranks, 1, [[x[None] for x in held] for held in job.inputs])
     return Outcome([[x[0, ...] for x in held] for held in results], [])
 
 
-def execute(text: str, partitions: int, replicas: int, inputs: Sequence[PerRank]) -> list[PerRank]:
-    """Run a module's ``main`` on each device's shard of each argument."""
+def run_file(program: ir.Program, inputs: Sequence[PerRank]) -> list[Array]:
+    """A sharded StableHLO file as it is written: neither eqsat's reader nor its partition enter."""
+    f = program.main
+    assert f.in_shardings is not None and f.out_shardings is not None
+    arguments = list(map(shards.join, inputs, f.in_shardings))
+    results = _call("execute_global", str(program), f.mesh.size, arguments)
+    return [
+        shards.join(held, sharding) if held[0].shape == x.shape else held[0]
+        for held, x, sharding in zip(results, f.body.results, f.out_shardings, strict=True)
+    ]
+
+
+def _call(function: str, *args: object) -> list[PerRank]:
     try:
-        results: list[PerRank] = worker.call(
-            "execute", text, partitions, replicas, inputs, lane="run"
-        )
+        results: list[PerRank] = worker.call(function, *args, lane="run")
     except Unsupported as why:
         cause = str(why).partition("\n")[0][:_LONGEST_CAUSE]
         raise Unsupported(f"XLA cannot run it on a CPU: {cause}") from None

@@ -66,6 +66,22 @@ def execute(text: str, partitions: int, replicas: int, inputs: list[list[Any]]) 
         )
         for held in inputs
     ]
+    return _launch(executable, arguments)
+
+
+def execute_global(text: str, devices: int, inputs: list[Any]) -> list[list[Any]]:
+    """Likewise from global arrays. XLA replicates a result whose sharding the module leaves open."""
+    import jax
+
+    executable = _executable(text, devices, 1)
+    place = functools.partial(
+        import_module("jax._src.sharding_impls").GSPMDSharding, tuple(executable.local_devices())
+    )
+    shardings = executable.get_parameter_shardings() or [xla_client.OpSharding()] * len(inputs)
+    return _launch(executable, list(map(jax.device_put, inputs, map(place, shardings))))
+
+
+def _launch(executable: Any, arguments: list[Any]) -> list[list[Any]]:
     faulthandler.dump_traceback_later(_RUN_SECONDS, exit=True)  # a loop may never end
     try:
         results = executable.execute_sharded(arguments).disassemble_into_single_device_arrays()

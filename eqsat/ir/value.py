@@ -52,6 +52,11 @@ class Reducer(enum.StrEnum):
         bitwise = self in (Reducer.AND, Reducer.OR, Reducer.XOR)
         return dtype.is_integer or dtype is BOOL or (dtype.is_float and not bitwise)
 
+    def travels(self, dtype: DType) -> bool:
+        """Whether XLA and NCCL have collectives that reduce so."""
+        logical = self in (Reducer.AND, Reducer.OR)
+        return dtype is BOOL if logical else self is not Reducer.XOR
+
     def exact(self, dtype: DType) -> bool:
         """Whether the order of the terms is invisible in the result."""
         return self.idempotent or not dtype.is_float

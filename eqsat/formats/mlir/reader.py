@@ -187,6 +187,9 @@ class Reader:
         return tuple(blocks), captured
 
     def attributes(self, op: Any) -> str:
+        if is_complex_constant(op):
+            text = op.get_asm(print_generic_op_form=True, use_local_scope=True)
+            return str(text[text.index("<{") + 1 : text.index("}>") + 1])
         named = {name: op.attributes[name] for name in op.attributes}
         return str(ir.DictAttr.get(named, op.context)) if named else ""
 
@@ -272,6 +275,11 @@ def _innermost_frame(location: Any) -> Location | None:
         elif isinstance(at, ir.FileLineColLoc) and at.filename != "-":
             found.append(Location(at.filename, at.start_line, at.start_col))
     return min(found, key=lambda place: "site-packages" in place.file, default=None)
+
+
+def is_complex_constant(op: Any) -> bool:
+    """jaxlib raises, or aborts, when asked for the value of one."""
+    return bool(op.name.endswith(".constant") and "complex<" in str(op.results[0].type))
 
 
 def find(root: Any, wanted: Callable[[Any], bool]) -> list[Any]:

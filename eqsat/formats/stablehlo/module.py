@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.errors import Unsupported
+from eqsat.errors import EqsatError, Unsupported
 from eqsat.formats.limits import outline
 from eqsat.formats.mlir.context import ir, parse, run_passes
 from eqsat.formats.mlir.frame import MlirFrame, hole, punch
@@ -66,6 +66,13 @@ def read_module(module: Any, text: str, dims: Mapping[str, int], located: bool) 
         return _untouched(text, why, FORMAT)
 
 
+def read_regions(text: str) -> Program:
+    """Only a module's manual computations, for when the shardings around them are not known."""
+    module = _Module(parse(text, "<lowered>"), text, {}, located=True)
+    module.meshes = shardy.meshes(module.module)
+    return module._regions(Unsupported("its arguments' shardings are not known"))
+
+
 def _untouched(text: str, why: Unsupported, format: str) -> Program:
     frame = MlirFrame(format, text, (), text, StablehloWriter)
     return Program((), frame, whole=False, notes=(f"left as it is: {why}",))
@@ -108,15 +115,20 @@ class _Module:
     def read(self) -> Program:
         if "SPMDFullToShardShape" in self.code or "{devices=[" in self.code:
             raise Unsupported("it has GSPMD's shardings, and eqsat reads Shardy's")
+        if any("sym_name" not in op.attributes or op.name == "builtin.module" for op in self.top):
+            raise Unsupported("it has inner modules, or ops outside its functions")
         self.meshes = shardy.meshes(self.module) if _SHARDED.search(self.code) else {}
         if not self.meshes:
             return self._per_device()
-        if self._count("replicas") > 1 or "main" not in ir.SymbolTable(self.module.operation):
-            raise Unsupported("it has shardings, but several replicas or no main function")
-        main = ir.SymbolTable(self.module.operation)["main"].operation
+        if self._count("replicas") > 1:
+            raise Unsupported("it has both shardings and replicas")
         mesh, *more = dict.fromkeys(self.meshes.values())
         if more:
             return self._regions(Unsupported("it uses several meshes"))
+        entries = [op for op in self.top if op.name == "func.func" and _is_entry(op)]
+        if [op.attributes["sym_name"].value for op in entries] != ["main"]:
+            return self._regions(Unsupported("main is not its one public function"))
+        (main,) = entries
         if function := self._only_region(main, mesh):
             return self._enclosed(main, function, self.top)
         try:
@@ -143,7 +155,11 @@ class _Module:
 
     def _count(self, what: str) -> int:
         attributes, key = self.module.operation.attributes, f"mhlo.num_{what}"
-        return int(attributes[key].value) if key in attributes else 1
+        if key not in attributes:
+            return 1
+        if not isinstance(count := attributes[key], ir.IntegerAttr) or count.value < 1:
+            raise EqsatError(f"{key} is {count}, not a positive integer")
+        return int(count.value)
 
     def _only_region(self, main: Any, mesh: Mesh) -> Function | None:
         """The function of a ``main`` that only hands its arguments to one manual computation."""
@@ -164,7 +180,7 @@ class _Module:
             if (i := position.get(operand)) is None:
                 value = (
                     reader.constant(operand.owner.attributes["value"], type)
-                    if not any(layout)
+                    if not any(layout) and type.dtype.kind != "complex"
                     else None
                 )
             else:

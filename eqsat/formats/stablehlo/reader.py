@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from eqsat import ir as I
+from eqsat.errors import EqsatError
 from eqsat.formats.mlir.context import ir, stablehlo
 from eqsat.formats.mlir.reader import Reader, Scope
 from eqsat.formats.mlir.symbols import DEFAULT_HINT
@@ -128,7 +129,8 @@ class StablehloReader(Reader):
         return I.OpaqueElementwise(name, self.attributes(op), self.result(op).dtype)(*xs)
 
     def _constant(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
-        return self.constant(a["value"], self.result(op))
+        type = self.result(op)
+        return None if type.dtype.kind == "complex" else self.constant(a["value"], type)
 
     def _iota(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
         return I.Iota(self.result(op), a["iota_dimension"].value)()
@@ -326,6 +328,8 @@ def replica_groups(attribute: Any, symbols: Any) -> I.Array:
     # jaxlib has no accessors for groups that are given as axes of a mesh.
     described, _, named = str(attribute).rpartition("axes = [")
     if symbol := re.search(r"mesh = @([\w.$-]+)", described):
+        if symbol[1] not in symbols or "mesh" not in symbols[symbol[1]].attributes:
+            raise EqsatError(f"a collective names @{symbol[1]}, which is no mesh")
         described = str(symbols[symbol[1]].attributes["mesh"])
     found = re.findall(r'"([^"]*)"(?:=|, size = )(\d+)', described)
     mesh, axes = Mesh(tuple((name, int(size)) for name, size in found)), Axes()

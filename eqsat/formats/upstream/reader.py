@@ -128,8 +128,9 @@ class UpstreamReader(Reader):
         return results
 
     def literal(self, op: Any) -> Value:
-        written, type = op.attributes["value"], self.type(op.results[0].type)
+        type = self.type(op.results[0].type)
         require(type.is_tensor and type.dtype.kind not in ("complex", "other"), "an unknown type")
+        written = op.attributes["value"]
         if isinstance(written, ir.BoolAttr | ir.IntegerAttr | ir.FloatAttr):
             return I.full(type, np.array(written.value))
         if (value := self.constant(written, type)) is None:
