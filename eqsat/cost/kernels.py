@@ -54,7 +54,8 @@ class Fusion:
         """
         if not self.in_place or len(self.results) > 1:
             return []
-        alike = [x for x in self.reads if x.type is self.results[0].type]
+        types = self.results[0].type.parts or [self.results[0].type]
+        alike = [x for x in self.reads if all(x.type is type for type in types)]
         return [x for x in alike if self.matrix_flops or not isinstance(x.op, ir.Dot)]
 
     def absorb(self, other: "Fusion") -> None:
@@ -111,12 +112,12 @@ def _stored(block: Block) -> set[Value]:
     cost = _recomputation(block)
     stored = set(block.roots)
     kernels: dict[Value, set[Value]] = {}  # the roots of those that would compute each value
-    spread: set[Value] = set()  # values that reach a root through a broadcast
+    spread: dict[Value, int] = {}  # the elements of a broadcast through which a value is used
     for value in reversed(block.values):
         op, into = value.op, kernels.pop(value, None) or set()
         if not into and value not in stored:
             continue
-        if value not in stored and not _joins(value, len(into), cost[value], value in spread):
+        if value not in stored and not _joins(value, len(into), cost[value], spread.get(value)):
             stored.add(value)
         if value in stored:
             into = {value}
@@ -132,7 +133,7 @@ def _stored(block: Block) -> set[Value]:
             if isinstance(op, ir.DynamicUpdateSlice):
                 stored.add(value.args[0])
         elif (isinstance(op, ir.Broadcast) and not is_view(value)) or value in spread:
-            spread.update(value.args)
+            spread.update(dict.fromkeys(value.args, spread.get(value, value.type.elements)))
         for x in value.args:
             if x in kernels:
                 kernels[x].update(into)
@@ -141,12 +142,12 @@ def _stored(block: Block) -> set[Value]:
     return stored
 
 
-def _joins(value: Value, copies: int, reads: int, spread: bool) -> bool:
+def _joins(value: Value, copies: int, reads: int, spread: int | None) -> bool:
     op = value.op
     if isinstance(op, ir.Reduce):
         operand = value.args[0].type
         row = operand.rank - 1 in op.dims and operand.elements <= _MAX_ROW * value.type.elements
-        return copies == 1 and (row or not spread)
+        return copies == 1 and (spread is None or (row and spread == operand.elements))
     if not op.fusible:
         return False
     if copies == 1 or not value.args:
@@ -214,7 +215,7 @@ def _body(root: Value, stored: set[Value]) -> Fusion:
         if isinstance(op, ir.Reduction):
             domain = max(domain, args[0].type.elements)
         fusion.simple = fusion.simple and isinstance(op, _EPILOGUE)
-        fusion.in_place = fusion.in_place and isinstance(op, _IN_PLACE)
+        fusion.in_place = fusion.in_place and isinstance(op, (*_IN_PLACE, ir.Stores))
         for i, x in enumerate(args):
             part = share
             if i == 0 and isinstance(op, PARTIAL_READS):

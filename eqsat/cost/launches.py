@@ -110,7 +110,9 @@ def _transposes(value: Value, results: set[Value]) -> list[Kernel]:
         (x,) = value.args
         if isinstance(x.op, ir.Param | ir.Collective) and _is_inner(x, op.dims[0]):
             found.append(Kernel(2 * x.type.bytes))
-        if value in results and _is_inner(value, op.dims[-1]):
+        # Packing an argument's blocks, or unpacking them, is one copy that serves both sides.
+        packed = found and len(op.dims) == 1 and isinstance(x.op, ir.Param)
+        if value in results and _is_inner(value, op.dims[-1]) and not packed:
             found.append(Kernel(2 * value.type.bytes))
     return found
 

@@ -101,8 +101,8 @@ def _peak(
                 if not unread[buffer]:
                     dying.append(buffer)
         taken = sum([buffer.bytes for buffer in launch.writes])
-        shared = any(b in dying for b in launch.overwrites)
-        peak = max(peak, live + (0 if shared else taken) + inside.get(launch, 0))
+        shared = sum([b.bytes for b in dying if b in launch.overwrites])
+        peak = max(peak, live + max(0, taken - shared) + inside.get(launch, 0))
         dying += [buffer for buffer in launch.writes if buffer.bytes and not readers[buffer]]
         live += taken - sum([buffer.bytes for buffer in dying])
     return peak

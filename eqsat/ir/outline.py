@@ -11,10 +11,19 @@ from contextlib import suppress
 
 from eqsat.errors import IllTyped
 from eqsat.ir.block import Block
-from eqsat.ir.nest import Nest, Site, filling, is_index_map, is_lookup, is_pointwise, is_reduction
-from eqsat.ir.ops.contractions import Fold
+from eqsat.ir.nest import (
+    Nest,
+    Site,
+    filling,
+    is_index_map,
+    is_lookup,
+    is_pointwise,
+    is_reduction,
+    reducer_of,
+)
+from eqsat.ir.ops.contractions import Fold, Reduction
 from eqsat.ir.ops.control import parts
-from eqsat.ir.ops.elementwise import Bitcast, Elementwise
+from eqsat.ir.ops.elementwise import Bitcast, Combining, Elementwise
 from eqsat.ir.ops.kernels import Load, Stores, in_memory, is_kernel, load, store
 from eqsat.ir.ops.layout import Broadcast, Reshape
 from eqsat.ir.ops.leaves import Empty, Extent, splat
@@ -22,6 +31,7 @@ from eqsat.ir.value import Value
 
 _MAX_BODY = 256  # a larger kernel is not grown further, which keeps planning linear
 _MAX_RESULTS = 8
+_TIE = 1 - 1e-9  # at one price, computing a value once is better
 _LAUNCH_BYTES = 1 << 22
 
 
@@ -39,9 +49,15 @@ def outline(
     merge: bool = True,
 ) -> Block:
     """A block without kernels, with them. ``pinned`` values are stored, ``loose`` ones in none."""
-    plan = _Plan(block, price, pinned, loose)
-    plan.recompute()
-    return plan.build(plan.merge() if merge else list(plan.nests.values()))
+    plans = []
+    for hopeful in (merge, False):
+        plan = _Plan(block, price, pinned, loose, hopeful)
+        plan.recompute()
+        plans.append((plan, plan.merge() if merge else list(plan.nests.values())))
+        if not plan.hoped:
+            break
+    plan, launched = min(plans, key=lambda pair: sum(map(price, pair[1])))
+    return plan.build(launched)
 
 
 def is_outlined(block: Block) -> bool:
@@ -59,8 +75,10 @@ def is_scalar(value: Value) -> bool:
 
 def _launches(value: Value) -> bool:
     """Whether it takes a kernel to put a value in memory."""
-    if isinstance(value.op, Reshape | Empty | Bitcast):
+    if isinstance(value.op, Reshape | Empty):
         return False
+    if isinstance(value.op, Bitcast):  # a view, unless it can end the kernel of its operand
+        return isinstance(value.args[0].op, Elementwise | Reduction)
     if splat(value) is not None or isinstance(value.op, Extent):
         return not value.type.is_static or (isinstance(value.op, Extent) and bool(value.shape))
     return is_pointwise(value) or is_reduction(value)
@@ -73,7 +91,11 @@ class _Plan:
         price: Callable[[Nest], float],
         pinned: Collection[Value],
         loose: Collection[Value],
+        hopeful: bool,
     ) -> None:
+        """A ``hopeful`` plan stores a value in the hope that its first reader shares the launch."""
+        self.hopeful, self.hoped = hopeful, False
+        self.order = {value: i for i, value in enumerate(block.values)}
         self.block, self.price, self.pinned, self.loose = block, price, pinned, loose
         self.stored = {*pinned, *loose}
         self.outside = set(block.roots)  # what something other than a kernel needs in memory
@@ -158,11 +180,12 @@ class _Plan:
                 if value in needed or len(self.block.users[value]) > 1 or len(users) > 1:
                     self.stored.add(value)
             else:
-                own = value in needed or (not free and (len(users) > 1 or value in repeated))
+                shared = len(users) > 1 or value in repeated
+                own = value in needed or (not free and (shared or self._accumulates(value)))
                 if own and not free:
                     self.stored.add(value)
             apart = not (is_pointwise(value) or is_reduction(value)) or value in self.loose
-            if apart or (own and isinstance(value.op, Reshape | Bitcast)):
+            if apart or (own and not _launches(value)):
                 needed.update(value.args)
             if value in self.stored or is_reduction(value):
                 users = {value}
@@ -176,6 +199,16 @@ class _Plan:
             for x in value.args:
                 if len(kernels[x]) < 2:
                     kernels[x] |= users
+
+    def _accumulates(self, value: Value) -> bool:
+        """Whether a reduction can start from a tensor in memory, which saves filling another."""
+        if not isinstance(value.op, Combining) or is_reduction(value.args[0]) == is_reduction(
+            value.args[1]
+        ):
+            return False
+        initial, total = sorted(value.args, key=is_reduction)
+        alone = len(self.block.users[total]) == 1 and reducer_of(total) is value.op.reducer
+        return alone and (not is_pointwise(initial) or isinstance(initial.op, Reshape))
 
     def _available(self, value: Value) -> bool:
         return value in self.nests or value in self.outside or bool(self.readers[value])
@@ -194,19 +227,24 @@ class _Plan:
         """Compute a stored value in each of its readers instead, if that is cheaper."""
         old = {reader: self.nests[reader] for reader in self.readers[value]}
         size = sum(len(x.sites) + len(nest.sites) for x in old.values())
-        if value in self.pinned or value not in self.stored or size > _MAX_BODY:
+        fixed = value in self.pinned or value not in self.stored or nest.outputs[0].reduction
+        if fixed or size > _MAX_BODY:
             return False
         self.stored.remove(value)
         new = {reader: self._nest([reader]) for reader in old}
-        gone = not any(value in x.inputs for x in new.values())
-        if gone and sum(map(self.price, new.values())) < sum(
-            map(self.price, [nest, *old.values()])
-        ):
-            for reader, grown in new.items():
-                self._keep(reader, grown)
-            return True
         self.stored.add(value)
-        return False
+        saving = sum(map(self.price, [nest, *old.values()])) - sum(map(self.price, new.values()))
+        if saving <= 0 or any(value in x.inputs for x in new.values()):
+            return False
+        first = old[min(old, key=self.order.__getitem__)]
+        both = self._joined(nest, first) if self.hopeful and len(old) > 1 else None
+        if both and saving * _TIE < self.price(nest) + self.price(first) - self.price(both):
+            self.hoped = True
+            return False
+        self.stored.remove(value)
+        for reader, grown in new.items():
+            self._keep(reader, grown)
+        return True
 
     def _joined(self, first: Nest, second: Nest) -> Nest | None:
         results = [output.value for output in (*first.outputs, *second.outputs)]

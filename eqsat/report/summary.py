@@ -4,6 +4,8 @@ import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from eqsat.report.kernels import kernel_lines
+
 if TYPE_CHECKING:
     from eqsat.api.optimize import Result
 
@@ -42,7 +44,7 @@ def summary(result: "Result") -> str:
     lines += [
         line for text in remarks(result) for line in textwrap.wrap(text, 96, subsequent_indent="  ")
     ]
-    return "\n".join(lines)
+    return "\n".join(lines + kernel_lines(result.program))
 
 
 def remarks(result: "Result") -> list[str]:

@@ -88,6 +88,8 @@ def read(name: str, attributes: Any, xs: Sequence[Value], dtype: DType) -> Value
 
 
 def bitcast(x: Value, dtype: DType) -> Value:
+    if isinstance(x.op, I.Load) and isinstance(x.args[0].op, I.Bitcast):
+        x = I.load(x.args[0].args[0])
     x = x.args[0] if isinstance(x.op, I.Bitcast) else x
     return x if x.dtype is dtype else I.Bitcast(dtype)(x)
 

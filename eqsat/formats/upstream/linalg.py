@@ -39,26 +39,23 @@ def read(reader: "UpstreamReader", op: Any, xs: list[Value], scope: Scope) -> li
     results = dict(enumerate(_body(reader, op.regions[0].blocks[0], views, domain, scope), split))
     require([x.dtype for x in results.values()] == [x.dtype for x in xs[split:]], "wrong results")
 
-    # Where the last of many writes wins, there is nothing to model unless something reads it.
-    unread = [i for i in reducing if not list(op.results[i - split].uses)]
-    unread = [i for i in unread if views[i] not in I.body_of([*results.values()])]
-    reducing = [i for i in reducing if i not in unread]
-    results = {i: x for i, x in results.items() if i not in unread}
-    require(results, "nothing reads it")
-    carried = _depending([*results.values()], [views[i] for i in reducing])
-    require(carried.isdisjoint(x for i, x in results.items() if i not in reducing), "is a scan")
-    simple = {i: _term(results[i], views[i], carried) for i in reducing}
-    if all(simple.values()):
-        operands = {views[i]: (I.load(xs[i]), loops[i]) for i in range(split)}
-        for i, term in simple.items():
-            assert term is not None
-            results[i] = _accumulated(results[i].op, xs[i], term, loops[i], operands)
-    else:
-        require(len({loops[i] for i in reducing}) == 1, "reduces along different loops")
-        ends, starts = [results[i] for i in reducing], [views[i] for i in reducing]
-        initial = [_scalar(_initial(xs[i])) for i in reducing]
-        folds = _folds(ends, starts, initial, loops[reducing[0]], carried)
-        results.update(zip(reducing, folds, strict=True))
+    # A reduction that nothing reads need not be one that eqsat can model.
+    needs = {i: {j for j in reducing if views[j] in I.body_of([x])} for i, x in results.items()}
+    for i in reducing:
+        if not list(op.results[i - split].uses) and not any(i in js for js in needs.values()):
+            del results[i]
+    require(results and not any(needs[i] for i in results if i not in reducing), "is a scan")
+    operands = {views[i]: (I.load(xs[i]), loops[i]) for i in range(split)}
+    for group in _coupled({i: needs[i] for i in reducing if i in results}):
+        ends, starts, first = [results[i] for i in group], [views[i] for i in group], group[0]
+        carried = _depending(ends, starts)
+        if len(group) == 1 and (term := _term(ends[0], starts[0], carried)):
+            results[first] = _accumulated(ends[0].op, xs[first], term, loops[first], operands)
+        else:
+            require(len({loops[i] for i in group}) == 1, "reduces along different loops")
+            initial = [_scalar(_initial(xs[i])) for i in group]
+            folds = _folds(ends, starts, initial, loops[first], carried)
+            results.update(zip(group, folds, strict=True))
     made = [
         x if i in reducing else _ordered(x, sorted(loops[i]), loops[i]) for i, x in results.items()
     ]
@@ -135,10 +132,19 @@ def _everywhere(scalar: Value, domain: Shape) -> Value:
     return _spread(I.load(scalar), (), domain)
 
 
+def _coupled(needs: dict[int, set[int]]) -> list[list[int]]:
+    """The accumulators, in groups of which none reads another's."""
+    groups: list[set[int]] = []
+    for i, others in needs.items():
+        touched = [group for group in groups if group & {i, *others}]
+        groups = [*(g for g in groups if g not in touched), {i, *others}.union(*touched)]
+    return [sorted(group) for group in groups]
+
+
 def _depending(roots: Sequence[Value], sources: Sequence[Value]) -> set[Value]:
     """What in a body depends on ``sources``."""
     found = set(sources)
-    for value in I.body_of(roots) if sources else ():
+    for value in I.body_of(roots):
         if not found.isdisjoint(value.args):
             found.add(value)
     return found
@@ -210,6 +216,8 @@ def _product(
         return None
     batch = [d for d in kept if d in left and d in right]
     free = [d for d in left if d not in right] + [d for d in right if d not in left]
+    if not free:  # it is no matrix product, and as a plain sum can share its loops with others
+        return None
     a, b, c, d = (tuple(map(x.index, ds)) for ds in (summed, batch) for x in (left, right))
     return _ordered(I.Dot(a, b, c, d, term.dtype)(lhs, rhs), batch + free, kept)
 
