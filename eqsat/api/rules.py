@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from eqsat.checking.statement import statement
 from eqsat.errors import EqsatError
+from eqsat.ir import Op
 from eqsat.rewrite import Rule
 from eqsat.rules import builtin
 
@@ -90,7 +91,7 @@ def verify_each(rules: Iterable[Rule], examples: int, seed: int = 0) -> Iterator
 
 def verify_traits(examples: int, seed: int = 0) -> list["Report"]:
     """Test what rules and the replication analysis take each op's word for."""
-    reports: list[Report] = _verifier().verify_ops(examples, seed)
+    reports: list[Report] = _verifier().verify_ops(Op.classes.values(), examples, seed)
     return reports
 
 

@@ -100,7 +100,7 @@ class _Builder:
         if isinstance(op, ir.Collective) and op.axes.mask & self.silent:
             return False
         spelled = type(op) in _SPELLED or isinstance(op, ir.While | ir.Case | ir.Get)
-        return spelled and 0 < value.type.elements <= _MOST_ELEMENTS
+        return spelled and value.dtype.name != "index" and 0 < value.type.elements <= _MOST_ELEMENTS
 
     def unused(self) -> list[Value]:
         used = {x for value in ir.walk(self.pool) for x in value.args}
@@ -131,7 +131,8 @@ class _Builder:
         self.s.anchor = x.type
         equal = self.s.pick(self.s.pick(self.sources).equations(self.s))
         side = self.s.pick([equal.lhs, equal.rhs])
-        ir.require(not any(isinstance(v.op, ir.Divide) for v in ir.walk([side])), "may divide by 0")
+        fits = (self.admits(v) and not isinstance(v.op, ir.Divide) for v in ir.walk([side]))
+        ir.require(all(fits), "does not belong here, or may divide by zero")
         variables = [v for v in ir.walk([side]) if isinstance(v.op, ir.Param)]
         own = self.s.pick([v for v in variables if v.type is x.type])
         bound = [x if v is own else self.operand(v.type, x) for v in variables]

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import textwrap
+from collections.abc import Callable
 from typing import NamedTuple
 
 from eqsat.rewrite import Rule
@@ -18,16 +19,20 @@ class Statement(NamedTuple):
 
 
 def statement(rule: Rule) -> Statement:
+    return _stated_by(rule.function)
+
+
+def _stated_by(function: Callable[..., object]) -> Statement:
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(rule.function)))
-    except (OSError, SyntaxError):
+        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+    except (OSError, SyntaxError, TypeError):
         return _UNKNOWN
     returns = (node.value for node in ast.walk(tree) if isinstance(node, ast.Return))
-    calls = (
-        x for x in returns if isinstance(x, ast.Call) and ast.unparse(x.func).endswith("Equal")
-    )
-    if (call := next(calls, None)) is None:
+    if (call := next((x for x in returns if isinstance(x, ast.Call)), None)) is None:
         return _UNKNOWN
+    if not (callee := ast.unparse(call.func)).endswith("Equal"):  # a helper that rules share
+        helper = function.__globals__.get(callee)
+        return _stated_by(helper) if helper and helper is not function else _UNKNOWN
     parts = dict(zip(("lhs", "rhs", "when"), call.args, strict=False))
     parts |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
     if not parts.keys() >= {"lhs", "rhs"}:

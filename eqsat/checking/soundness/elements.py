@@ -21,7 +21,7 @@ from eqsat.ir import BOOL, DType
 
 Term: TypeAlias = Any
 
-_NAN, _ZERO, _MINUS_ZERO = 1 << 63, 0, -1
+_NAN, _INFINITY, _ZERO, _MINUS_ZERO = 1 << 63, 0x7FF << 52, 0, -1
 _RING: dict[type, Callable[..., Term]] = {
     ir.Add: operator.add,
     ir.Subtract: operator.sub,
@@ -55,7 +55,12 @@ class Elements:
         )
 
     def variable(self, name: str, dtype: DType) -> Term:
-        return z3.Const(name, self.sort(dtype))
+        x = z3.Const(name, self.sort(dtype))
+        return (
+            z3.If(z3.And(x >= ~_INFINITY, x <= _INFINITY), x, _NAN)
+            if dtype.is_float and self.exact
+            else x
+        )
 
     def constant(self, number: Any, dtype: DType) -> Term:
         if not dtype.is_float:

@@ -73,14 +73,14 @@ def verify_rule(
     return verifier.report
 
 
-def verify_ops(examples: int, seed: int = 0) -> list[Report]:
+def verify_ops(classes: Iterable[type[ir.Op]], examples: int, seed: int = 0) -> list[Report]:
     """Test what each op says of its ``factors``, and of where it is ``linear`` and ``varies``.
 
     An op that cannot be drawn by itself, such as one with regions, has no report.
     """
     reports = []
-    for name, cls in ir.Op.classes.items():
-        verifier = _Verifier(name, claims.of_op(cls), seed)
+    for cls in classes:
+        verifier = _Verifier(cls.name, claims.of_op(cls), seed)
         with verifier.reporting():
             verifier.sample(examples * _ATTEMPTS, examples)
         if verifier.report.tested or not verifier.report:
