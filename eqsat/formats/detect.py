@@ -12,7 +12,7 @@ _BYTECODE = b"ML\xefR"
 _BLANK = r"(?:\s|//[^\n]*+|/\*.*?\*/)*+"
 _EQS = re.compile(r"(?:\s|#[^\n]*+)*+(?:eqsat|mesh|size|sharded|def)\b")
 _HLO = re.compile(_BLANK + r"(?:HloModule|ENTRY)\b", re.DOTALL)
-_HLO_DIALECT = re.compile(r'^[^/\n]*?\b(?:stablehlo|mhlo|chlo|sdy)\.[a-z_]+(?:"?\(| [^=])', re.M)
+_HLO_DIALECT = re.compile(r'(?:hlo|sdy)\.[a-z_]+(?:"?\(| [^=])')
 _UPSTREAM_DIALECT = re.compile(r"\b(?:linalg|shard|tensor|arith|math|scf|memref|affine|cf)\.[a-z]")
 _EMPTY = re.compile(_BLANK + r"\Z", re.DOTALL)
 

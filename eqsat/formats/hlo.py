@@ -84,7 +84,7 @@ def read(text: str, source: str, dims: Mapping[str, int]) -> Program:
 
 
 def _brief(problem: Exception) -> str:
-    return " ".join(str(problem).split())[:300]
+    return re.sub(r"^.*error: ", "", str(problem).partition("\n")[0])[:300]
 
 
 def _paths(tree: Tree, path: tuple[int, ...] = ()) -> Iterator[tuple[int, ...]]:

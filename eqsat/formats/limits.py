@@ -15,9 +15,13 @@ MAX_BYTES = 1 << 30
 MAX_OPS = 1_000_000  # counted with calls inlined
 MAX_NESTING = 64  # of regions and calls
 MAX_BRACKETS = 256  # how deep brackets of any kind nest
+MAX_AFFINE = 5_000  # characters of an affine map, whose terms nest without brackets
 
 _DEFINITION = re.compile(r"^[ \t]*+[%\w][^\n=]{0,200}+=", re.MULTILINE)
-_NOT_CODE = re.compile(r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|//[^\n]*|# [^\n]*|->|<=|>=')
+_STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
+_COMMENT = re.compile(rf"({_STRING})|//.*")
+_NOT_CODE = re.compile(rf"{_STRING}|# .*|->|<=|>=")
+_LONG_AFFINE = re.compile(rf"affine_\w+<[^>]{{{MAX_AFFINE}}}")
 _SYMBOL = r'@("[^"\n]*"|[\w.$-]+)'
 _STEP = np.zeros(256, np.int8)
 _STEP[list(b"([{<")], _STEP[list(b")]}>")] = 1, -1
@@ -30,12 +34,13 @@ def check_size(size: int, source: str) -> None:
 
 
 def outline(text: str) -> str:
-    """The text without the elements of its large constants, which would slow every search of it."""
+    """The text to search: its lines without comments and the elements of large constants."""
     kept, at = [], 0
     while (start := text.find('<"0x', at)) >= 0 and (end := text.find('"', start + 2)) >= 0:
         kept.append(text[at : start + 2])
         at = end
-    return "".join(kept) + text[at:]
+    text = "".join(kept) + text[at:]
+    return _COMMENT.sub(r"\1", text) if "//" in text else text
 
 
 def check_text(text: str, source: str) -> None:
@@ -46,7 +51,11 @@ def check_text(text: str, source: str) -> None:
         _inlined(text) > MAX_OPS
     ):
         raise EqsatError(f"{source}: it has more than the limit of {MAX_OPS:,} ops, calls inlined")
-    code = _NOT_CODE.sub("", text).encode(errors="replace").translate(None, _OTHERS)
+    text = _NOT_CODE.sub("", text)
+    if long := _LONG_AFFINE.search(text):
+        line = text.count("\n", 0, long.start()) + 1
+        raise EqsatError(f"{source}:{line}: an affine map is over {MAX_AFFINE:,} characters long")
+    code = text.encode(errors="replace").translate(None, _OTHERS)
     too_deep = np.cumsum(_STEP[np.frombuffer(code, np.uint8)], dtype=np.int32) > MAX_BRACKETS
     if too_deep.any():
         line = code.count(b"\n", 0, too_deep.argmax()) + 1

@@ -70,7 +70,7 @@ def execute(text: str, partitions: int, replicas: int, inputs: list[list[Any]]) 
 
 
 def execute_global(text: str, devices: int, inputs: list[Any]) -> list[list[Any]]:
-    """Likewise from global arrays. XLA replicates a result whose sharding the module leaves open."""
+    """Likewise from global arrays. XLA replicates a result whose sharding is left open."""
     import jax
 
     executable = _executable(text, devices, 1)

@@ -42,7 +42,9 @@ class Keyword(NamedTuple):
 
 def string(token: Token) -> str:
     """A name, bare or in quotes."""
-    return str(json.loads(token)) if token.type == "STRING" else str(token)
+    name = str(json.loads(token) if token.type == "STRING" else token)
+    name.encode()  # refuses half of a surrogate pair
+    return name
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> EqsatError:

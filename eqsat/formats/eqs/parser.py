@@ -28,6 +28,7 @@ class Parameter(NamedTuple):
     tensor: Tensor
     replicated: Axes | None
     donated: bool
+    holds: I.Size | None  # the size that an integer parameter is
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Head:
     @functools.cached_property
     def params(self) -> tuple[Value, ...]:
         params = []
-        for i, (_, tensor, replicated, _) in enumerate(self.declared):
+        for i, (_, tensor, replicated, *_) in enumerate(self.declared):
             if self.results is None:
                 type, mask = tensor.unsplit, I.EVERYWHERE
             else:
@@ -60,7 +61,8 @@ class Head:
             ins = tuple(p.tensor.sharding for p in self.declared)
             outs = tuple(tensor.sharding for tensor in self.results)
         donated = frozenset(i for i, p in enumerate(self.declared) if p.donated)
-        return Function(self.name, self.mesh, body, ins, outs, donated, locations)
+        sizes = {i: p.holds for i, p in enumerate(self.declared) if p.holds is not None}
+        return Function(self.name, self.mesh, body, ins, outs, donated, locations, sizes)
 
 
 def read(text: str, source: str, dims: Mapping[str, int]) -> Program:
@@ -121,8 +123,11 @@ class _Rules(Literals):
     def parameters(self, *declared: Parameter) -> list[Parameter]:
         return list(declared)
 
-    def parameter(self, name: Token, type: Tensor, same: Axes | None, donated: Any) -> Parameter:
-        return Parameter(name, type, same, bool(donated))
+    def parameter(
+        self, name: Token, type: Tensor, same: Axes | None, donated: Any, holds: Any
+    ) -> Parameter:
+        size = None if holds is None else self._size(holds)
+        return Parameter(name, type, same, bool(donated), size)
 
     def replicated(self, word: Token, axes: Axes | None) -> Axes:
         return self.current_mesh.all if axes is None else axes

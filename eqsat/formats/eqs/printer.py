@@ -76,6 +76,7 @@ class _Printer:
         params = [
             self._parameter(f"x{i}", x, None if ins is None else ins[i])
             + " donated" * (i in function.donated)
+            + (f" = {self._size(function.sizes[i])}" if i in function.sizes else "")
             for i, x in enumerate(body.params)
         ]
         head = f"def {_name(function.name)}{_listed(params)}"
@@ -116,12 +117,13 @@ class _Printer:
 
     def expression(self, value: Value, operands: list[Expression]) -> Expression:
         op, xs = value.op, value.args
-        if isinstance(op, I.Constant):
+        if type(op) is I.Constant:
             numbers = _numbers(op) or ["..." if self.brief else f'"{op.data.hex()}"']
             return f"{self.type(op.type)}({', '.join(numbers)})", _ATOM
         if isinstance(op, I.Elementwise) and len(xs) == 2 and xs[0].type is xs[1].type:
             for i in (1, 0):  # a number takes its type from the other operand
-                if isinstance(fill := xs[i].op, I.Constant) and fill.is_splat and _numbers(fill):
+                fill = xs[i].op
+                if type(fill) is I.Constant and fill.is_splat and _numbers(fill):
                     operands[i] = _numbers(fill)[0], _ATOM
                     break
         sign = _SIGNS.get(op.name)

@@ -1,5 +1,6 @@
 """StableHLO's ops as values."""
 
+import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -387,7 +388,12 @@ def _reducer(op: Any, x: Value) -> Reducer | None:
     """The reducer that is all of an op's region, in the type of ``x``."""
     block = op.regions[0].blocks[0]
     ops = [view.operation for view in block.operations]
-    if len(ops) != 2 or len(block.arguments) != 2 or list(ops[1].operands) != list(ops[0].results):
+    chained = all(list(b.operands) == list(a.results) for a, b in itertools.pairwise(ops))
+    if (
+        len(block.arguments) != 2
+        or not chained
+        or any(x.name not in _IDENTITIES for x in ops[1:-1])
+    ):
         return None
     plain = PLAIN.get(ops[0].name)
     if not isinstance(plain, I.Combining) or set(ops[0].operands) != set(block.arguments):

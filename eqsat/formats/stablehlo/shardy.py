@@ -131,20 +131,22 @@ def enclose(function: Function, signature: Signature, symbols: Iterable[str]) ->
     }} }}"""
 
 
+def references(axes: Axes, mesh: Mesh) -> Iterable[tuple[str, str]]:
+    """The quoted name of each axis and, if only a part of it is meant, which."""
+    runs: list[tuple[str, list[Digit]]] = []
+    for digit in axes.digits:
+        name = next(name for name, whole in mesh.axes.items() if digit in whole.digits)
+        if runs and runs[-1][0] == name and runs[-1][1][-1].stride == digit.stride * digit.size:
+            runs[-1][1].append(digit)
+        else:
+            runs.append((name, [digit]))
+    for name, digits in runs:
+        whole, size = mesh[name], Axes(tuple(digits)).size
+        before = Axes(whole.digits[: whole.digits.index(digits[0])]).size
+        yield quoted(name), f"({before}){size}" * (size < whole.size)
+
+
 @functools.lru_cache(1024)
 def spell_sharding(layout: Sharding, mesh: Mesh) -> str:
-    def references(axes: Axes) -> Iterable[str]:
-        runs: list[tuple[str, list[Digit]]] = []
-        for digit in axes.digits:
-            name = next(name for name, whole in mesh.axes.items() if digit in whole.digits)
-            if runs and runs[-1][0] == name and runs[-1][1][-1].stride == digit.stride * digit.size:
-                runs[-1][1].append(digit)
-            else:
-                runs.append((name, [digit]))
-        for name, digits in runs:
-            whole, size = mesh[name], Axes(tuple(digits)).size
-            before = Axes(whole.digits[: whole.digits.index(digits[0])]).size
-            yield quoted(name) + f":({before}){size}" * (size < whole.size)
-
-    dims = ", ".join(f"{{{', '.join(references(axes))}}}" for axes in layout)
-    return f"<@{MESH}, [{dims}]>"
+    dims = (", ".join(n + (part and f":{part}") for n, part in references(a, mesh)) for a in layout)
+    return f"<@{MESH}, [{', '.join(f'{{{dim}}}' for dim in dims)}]>"

@@ -9,7 +9,8 @@ import numpy as np
 
 from eqsat import ir as I
 from eqsat.errors import Unsupported
-from eqsat.formats.mlir.writer import Writer, array, matrix
+from eqsat.formats.mlir.writer import Writer, array, matrix, quoted
+from eqsat.formats.stablehlo.shardy import references
 from eqsat.formats.stablehlo.spelling import GATHER, INDEXED, PLAIN, SCATTER
 from eqsat.ir import Axes, Function, Reducer, Type, Value
 
@@ -29,7 +30,7 @@ class StablehloWriter(Writer):
 
     def __init__(self, function: Function, replicas: bool = False) -> None:
         super().__init__(function.locations)
-        self.ranks, self.replicas = function.mesh.size, replicas
+        self.mesh, self.ranks, self.replicas = function.mesh, function.mesh.size, replicas
         self._channels = itertools.count(1)
         self._groups: dict[Axes, str] = {}
 
@@ -174,7 +175,7 @@ class StablehloWriter(Writer):
             attributes.append(f"source_target_pairs = {matrix(pairs, 2)}")
         else:
             if op.axes not in self._groups:
-                self._groups[op.axes] = _groups(op.axes, self.ranks)
+                self._groups[op.axes] = _groups(op.axes, self.mesh)
             attributes.append(f"replica_groups = {self._groups[op.axes]}")
         if not self.replicas:
             channel = f"#stablehlo.channel_handle<handle = {next(self._channels)}, type = 1>"
@@ -214,20 +215,18 @@ class StablehloWriter(Writer):
         return I.reshape(I.DynamicSlice((1,))(table, *I.parts(_RANK[self.replicas]())), ())
 
 
-def _groups(axes: Axes, ranks: int) -> str:
+def _groups(axes: Axes, mesh: I.Mesh) -> str:
     """A list of devices, which every version of StableHLO reads, unless that would be long."""
-    if ranks <= _MOST_LISTED or not axes:
-        return matrix(axes.groups(ranks), axes.size)
-    runs: list[tuple[int, int]] = []  # of adjacent digits: the strides above and below each
-    for stride, size in axes.digits:
-        top = runs.pop()[0] if runs and runs[-1][1] == stride * size else stride * size
-        runs.append((top, stride))
-    cuts = itertools.pairwise(sorted({ranks, 1}.union(*runs), reverse=True))
-    mesh = ", ".join(f'#stablehlo.mesh_axis<name = "a{b}", size = {a // b}>' for a, b in cuts)
-    named = ", ".join(f'#stablehlo.axis_ref<name = "a{stride}">' for _, stride in runs)
+    if mesh.size <= _MOST_LISTED or not axes:
+        return matrix(axes.groups(mesh.size), axes.size)
+    sizes = (f"#stablehlo.mesh_axis<name = {quoted(name)}, size = {n}>" for name, n in mesh.shape)
+    named = (
+        f"#stablehlo.axis_ref<name = {name}{part and f', sub_axis_info = {part}'}>"
+        for name, part in references(axes, mesh)
+    )
     return (
-        f"#stablehlo.replica_group_mesh_axes<mesh = #stablehlo.mesh<axes = [{mesh}]>,"
-        f" axes = [{named}]>"
+        f"#stablehlo.replica_group_mesh_axes<mesh = #stablehlo.mesh<axes = [{', '.join(sizes)}]>,"
+        f" axes = [{', '.join(named)}]>"
     )
 
 

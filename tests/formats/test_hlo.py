@@ -1,0 +1,99 @@
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import eqsat
+from eqsat import EqsatError
+
+HLO = (Path(__file__).parents[2] / "examples/scaled_sums.hlo").read_text().replace("512,256", "4,2")
+SUM = HLO[HLO.index("sum {") : HLO.index("ENTRY")]
+NESTED = f"""HloModule nested, input_output_alias={{ {{1,0}}: (1, {{1}}, must-alias) }}, \
+buffer_donor={{ (0, {{}}) }}, \
+entry_computation_layout={{(f32[4,2]{{0,1}}, (s32[], f32[4,2]{{1,0:T(8,128)}}))\
+->(s32[], (f32[4,2]{{0,1}}))}}, replica_count=2
+{SUM}
+ENTRY main {{
+  x = f32[4,2]{{0,1}} parameter(0), parameter_replication={{true}}
+  pair = (s32[], f32[4,2]) parameter(1)
+  i = s32[] get-tuple-element(pair), index=0
+  y = f32[4,2] get-tuple-element(pair), index=1
+  xs = f32[4,2] all-reduce(x), replica_groups={{}}, to_apply=sum
+  ys = f32[4,2] all-reduce(y), replica_groups={{}}, to_apply=sum
+  total = f32[4,2] add(xs, ys)
+  inner = (f32[4,2]) tuple(total)
+  ROOT outer = (s32[], (f32[4,2])) tuple(i, inner)
+}}
+"""
+
+
+def rewritten(program):
+    """The text that the writer makes, even if nothing has changed."""
+    return replace(program.frame, text=None).write(program.functions)
+
+
+def test_hlo_is_optimized_and_written_as_hlo():
+    text = str(eqsat.optimize(HLO, cost="bytes").program)
+    assert text.startswith("HloModule scaled_sums") and "num_partitions=4" in text
+    assert text.count(" all-reduce(") == 1 and "use_global_device_ids=true" in text
+    assert eqsat.check(HLO, text).exit_code == 0
+
+
+def test_the_entry_keeps_its_tuples_layouts_and_aliases():
+    program = eqsat.load(NESTED)
+    assert (program.main.donated, program.main.mesh.size) == ({0, 2}, 2)
+    text = str(eqsat.optimize(program, cost="bytes").program)
+    assert text.count(" all-reduce(") == 1 and "channel_id" not in text
+    assert text.partition("\n")[0] == NESTED.partition("\n")[0]
+    assert re.search(r"= \(s32\[\], f32\[4,2\]\S*\) parameter\(1\)", text)
+    assert re.search(r"ROOT \S+ = \(s32\[\], \(f32\[4,2\]\S*\)\) tuple", text)
+    assert "parameter_replication={true}" in text
+    assert eqsat.check(program, text).exit_code == 0
+
+
+def test_large_constants_are_written_whole_and_elided_ones_are_refused():
+    text = "HloModule m\nENTRY e {{\n  ROOT c = s32[40] constant({{{}}})\n}}".format
+    program = eqsat.load(text(", ".join(map(str, range(40)))))
+    assert eqsat.load(rewritten(program)) == program
+    with pytest.raises(EqsatError, match=r":3:1: .*xla_dump_large_constants"):
+        eqsat.load(text("..."))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "note"),
+    [
+        ("num_partitions=4", "is_scheduled=true", "compiled it already"),
+        ("(xs, ys)", "(xs, ys), control-predecessors={x}", "compiled it already"),
+        ("parameter(1)\n  xs", "parameter(1), sharding={devices=[4,1]<=[4]}\n  xs", "partitioned"),
+        ("num_partitions=4", "replica_count=2, num_partitions=2", "both replicas and partitions"),
+    ],
+)
+def test_what_cannot_be_rewritten_safely_comes_back_as_it_was(old, new, note):
+    result = eqsat.optimize(text := HLO.replace(old, new))
+    assert str(result.program) == text and note in result.program.notes[0]
+
+
+def test_a_module_on_which_xla_aborts_gives_an_error_and_the_next_is_read():
+    with pytest.raises(EqsatError, match=r"^<text>: XLA rejects it: XLA aborted"):
+        eqsat.load("HloModule m\nENTRY e {\n a = f32[] parameter(1)\n}")
+    assert eqsat.load(HLO).main.mesh.size == 4
+
+
+def test_the_cases_of_xlas_pass_are_read_optimized_and_written(shared):
+    paths = sorted((shared / "upstream/xla").glob("*.hlo"))
+    assert len(paths) == 5
+    for path in paths:
+        text = rewritten(eqsat.optimize(path).program)
+        assert "use_global_device_ids=true" in text
+        assert eqsat.check(path, text).exit_code == 0
+
+
+def test_a_dump_after_partitioning_gets_cheaper_and_keeps_its_header(shared):
+    path = shared / "workloads/programs/auto_zero1_adam.small.hlo"
+    result = eqsat.optimize(path)
+    assert result.after.time_us < result.before.time_us
+    assert any(at.file.endswith("layers.py") for at in result.input.main.locations.values())
+    text = str(result.program)
+    assert text.partition("\n")[0] == path.read_text().partition("\n")[0]
+    assert eqsat.check(path, text).exit_code == 0
