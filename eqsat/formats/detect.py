@@ -63,11 +63,10 @@ def _read_text(text: str, source: str, dims: Mapping[str, int], mlir_opt: str | 
 
 
 def _decode(data: bytes) -> str:
-    if (start := data.find(_BYTECODE)) >= 0:
-        if start:  # a jax.export artifact: a FlatBuffer, in which a vector follows its length
-            data = data[start : start + int.from_bytes(data[start - 4 : start], "little")]
+    if _BYTECODE in data:
+        reader = "bytecode_to_text" if data.startswith(_BYTECODE) else "export_to_text"
         try:
-            return str(worker.call("bytecode_to_text", data))
+            return str(worker.call(reader, data, lane="run"))
         except Unsupported:
             raise EqsatError("its MLIR bytecode is damaged, or needs a newer JAX") from None
     try:

@@ -1,9 +1,14 @@
 """Every call into XLA through JAX's private modules. Importing this does not import JAX."""
 
+import contextlib
 import faulthandler
 import functools
+import math
+import mmap
+import os
 import re
 import tempfile
+import time
 from importlib import import_module
 from importlib.util import find_spec
 from multiprocessing import get_context
@@ -14,6 +19,7 @@ import numpy as np
 from jaxlib import _jax, xla_client
 
 _hlo = import_module("jaxlib._hlo" if find_spec("jaxlib._hlo") else "jaxlib._jax")
+_H100 = b'device_description_str: "NVIDIA H100 80GB HBM3"\n'
 _RUN_SECONDS = 120
 _PARTITIONING = "spmd-partitioner"  # a pipeline, which also holds what must run before
 
@@ -90,12 +96,71 @@ def _launch(executable: Any, arguments: list[Any]) -> list[list[Any]]:
         faulthandler.cancel_dump_traceback_later()
 
 
+def schedule(text: str, partitions: int, replicas: int, per_node: int) -> tuple[Any, ...]:
+    """Compile for the best devices there are. Call it in the worker.
+
+    Gives each computation's instructions, the entry's name, peak bytes, the device and the seconds.
+    """
+    from eqsat.formats.mlir.context import parse
+
+    devices, kind = _target(partitions * replicas, per_node)
+    options = compile_options(partitions, replicas)
+    options.executable_build_options.allow_spmd_sharding_propagation_to_output = [True]
+    start = time.perf_counter()
+    source = parse(text, "the module")
+    executable = devices[0].client.compile(source, _jax.DeviceList(devices), options)
+    seconds = time.perf_counter() - start
+    module = executable.hlo_modules()[0]
+
+    def describe(x: Any) -> tuple[Any, ...]:
+        opcode = re.sub("(?=[A-Z])", "-", x.opcode.name).lower().removeprefix("k-")
+        opcode = opcode.replace("optimization-", "opt-")
+        return x.name, opcode, [operand.name for operand in x.operands()], x.to_string()
+
+    computations = [(c.name, list(map(describe, c.instructions()))) for c in module.computations()]
+    entry = re.findall(r"^ENTRY %?(\S+)", module.to_string(), re.MULTILINE)[0]
+    peak = executable.get_compiled_memory_stats().peak_memory_in_bytes
+    return computations, entry, peak, kind, seconds
+
+
+@functools.cache
+def _target(count: int, per_node: int) -> tuple[tuple[Any, ...], str]:
+    # The caller may hold the GPUs' memory; and without a driver, the plugin's check cannot pass.
+    os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1")
+    import jax
+    from jax.experimental import topologies
+
+    with contextlib.suppress(RuntimeError):  # another process has the accelerators
+        found = jax.devices()
+        if found[0].platform != "cpu" and len(found) >= count:
+            return tuple(found[:count]), found[0].device_kind
+    plugin = find_spec("jax_plugins") and find_spec("jax_plugins.xla_cuda13")
+    for library in Path(plugin.origin).parent.glob("*.so") if plugin and plugin.origin else ():
+        # No API gives the descriptions of GPUs that XLA is built with, but each is a C string.
+        with library.open("rb") as file:
+            image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if (at := image.find(_H100)) > 0:
+            description = image[image.rfind(b"\0", 0, at) + 1 : at + len(_H100)].decode()
+            width = math.gcd(count, per_node)
+            topology = topologies.get_topology_desc(
+                platform="cuda", target_config=description, topology=f"{count // width}x1x{width}"
+            )
+            return tuple(topology.devices), "H100 (compile-only)"
+    return tuple(cpu_client(count).devices()), "cpu"
+
+
 def bytecode_to_text(data: bytes) -> str:
     """Call it in the worker: MLIR aborts on some damaged bytecode."""
     from eqsat.formats.mlir.context import new_context, stablehlo
 
     module = stablehlo.deserialize_portable_artifact(new_context(), data)
     return str(module.operation.get_asm(enable_debug_info=True))
+
+
+def export_to_text(data: bytes) -> str:
+    import jax
+
+    return str(jax.export.deserialize(bytearray(data)).mlir_module())
 
 
 def hlo_interface(text: str) -> tuple[str, list[Any], Any]:

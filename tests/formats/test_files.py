@@ -4,6 +4,7 @@ import stat
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 
 import eqsat
@@ -51,15 +52,20 @@ def test_a_dash_is_standard_input_and_output(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("portable", [False, True])
-def test_bytecode_is_read_alone_or_inside_an_export_artifact(portable):
+def test_bytecode_is_read(portable):
     module, file = parse(MLIR, "module"), io.BytesIO()
     module.operation.write_bytecode(file)
     version = stablehlo.get_current_version()
     code = stablehlo.serialize_portable_artifact(module, version) if portable else file.getvalue()
-    artifact = b"\x24\0\0\0tables" + len(code).to_bytes(4, "little") + code + b"more tables"
-    assert eqsat.load(code) == eqsat.load(artifact) == eqsat.load(MLIR)
+    assert eqsat.load(code) == eqsat.load(MLIR)
     with pytest.raises(EqsatError, match=r"<bytes>: its MLIR bytecode is damaged"):
         eqsat.load(code[: len(code) // 2])
+
+
+def test_an_export_artifact_gives_its_function_and_not_its_gradient():
+    exported = jax.export.export(jax.jit(jax.numpy.sin))(jax.numpy.ones(2))
+    (result,) = eqsat.load(exported.serialize(vjp_order=1)).main.body.results
+    assert result.op == eqsat.ir.Sine()
 
 
 @pytest.mark.parametrize(

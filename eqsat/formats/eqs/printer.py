@@ -106,8 +106,9 @@ class _Printer:
                 known[value] = f"{whole}.{value.op.index}", _ATOM
                 continue
             known[value] = written, _ = self.expression(value, [known[x] for x in value.args])
-            small = value.op.fusible and value.type.is_tensor and len(written) <= _LONGEST_INLINED
-            if not small or (uses[value] > 1 and I.splat(value) is None):
+            cheap = isinstance(value.op, I.Load) or I.splat(value) is not None
+            once = value.op.fusible and value.type.is_tensor and uses[value] == 1
+            if len(written) > _LONGEST_INLINED or not (cheap or once):
                 known[value] = name, _ = f"v{next(self._numbers)}", _ATOM
                 lines.append(f"{name} = {written}" + f"  # {value.type}" * value.type.is_tensor)
         lines.append(f"return {', '.join(known[x][0] for x in block.results)}".rstrip())

@@ -45,6 +45,8 @@ class StablehloWriter(Writer):
 
         if not value.type.is_static and isinstance(op, _SIZED):
             return self._dynamic(value)
+        if isinstance(op, I.Pad) and not Type(op.low + op.high, value.dtype).is_static:
+            return None
         match op:
             case I.Constant():
                 return write("constant", f"value = {self.dense(op)}")
