@@ -1,7 +1,19 @@
 """Ops through all_reduce."""
 
-from eqsat.ir import Axes, DType, Widen, all_reduce, convert
-from eqsat.rewrite import NEARBY, WRITTEN, Equal, Linear, Tensor, each, replicated, rule, variables
+from eqsat.ir import SUM, Axes, DType, Select, Widen, all_reduce, convert, full, is_first_rank
+from eqsat.rewrite import (
+    NEARBY,
+    NEVER,
+    WRITTEN,
+    Equal,
+    Linear,
+    Tensor,
+    computed,
+    each,
+    replicated,
+    rule,
+    variables,
+)
 
 
 @rule(forward=WRITTEN, backward=WRITTEN | NEARBY, origin="MLIR Shard Simplify")
@@ -14,6 +26,13 @@ def all_reduce_through(f: Linear) -> Equal:
         when=[replicated(f.fixed(xs), f.axes), f.apart],
         exact=f.exact,
     )
+
+
+@rule(forward=NEVER, backward=NEARBY)
+def sum_of_one(x: Tensor, axes: Axes) -> Equal:
+    """What every rank holds can join a sum over them, if one rank alone contributes it."""
+    term = Select()(computed(is_first_rank)(x.shape, axes), x, full(x.type, 0))
+    return Equal(x, all_reduce(term, axes), when=replicated(x, axes), exact=SUM.exact(x.dtype))
 
 
 @rule(forward=WRITTEN, backward=WRITTEN | NEARBY)

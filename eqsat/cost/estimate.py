@@ -31,15 +31,15 @@ def estimate(head: Head, fused: Sequence[bool] = (), result_fused: bool = False)
     if isinstance(op, ir.Param | ir.Generated | ir.Get | ir.RankTable | ir.Reshape):
         return []
     if is_view(head):
-        return [Kernel(_LINK * 2 * out, launches=_LINK)] * isinstance(op, ir.Transpose)
+        return [Kernel(0, launches=_LINK)] * isinstance(op, ir.Transpose)
     operands = list(zip(head.operands, fused or [False] * len(head.operands), strict=True))
     read = sum(x.bytes for x, computed in operands if not computed)
     unstored = [x.bytes for x, computed in operands if computed]
     flops = op.flops(head.type, *head.operands)
     if op.fusible:
         if isinstance(op, _PARTIAL_READS):
-            # Of a fused operand, too: taking a part of it afterwards saves none of its traffic.
-            return [Kernel(out, launches=_LINK)]
+            # Of a fused operand, too, unless the compiler can see which part to compute.
+            return [Kernel(0 if unstored and isinstance(op, ir.Slice) else out, launches=_LINK)]
         return [
             Kernel(
                 read + _LINK * 2 * out * (not isinstance(op, ir.Broadcast)), flops, launches=_LINK

@@ -17,7 +17,7 @@ from eqsat.ir.ops.elementwise import Convert
 from eqsat.ir.ops.layout import Broadcast, Concatenate, Reshape, Slice, Transpose
 from eqsat.ir.ops.leaves import Constant
 from eqsat.ir.sizes import Shape, Size
-from eqsat.ir.types import I32, DType, replaced
+from eqsat.ir.types import BOOL, I32, DType, replaced
 from eqsat.ir.value import Reducer, Value
 
 SUM, PRODUCT, MAX, MIN = Reducer.SUM, Reducer.PRODUCT, Reducer.MAX, Reducer.MIN
@@ -82,3 +82,8 @@ def slice_dim(x: Value, dim: int, start: int, limit: Size, stride: int = 1) -> V
     starts = tuple(start * (d == dim) for d in range(x.type.rank))
     strides = tuple(stride if d == dim else 1 for d in range(x.type.rank))
     return Slice(starts, replaced(x.shape, dim, limit), strides)(x)
+
+
+def is_first_rank(shape: Shape, axes: Axes) -> Value:
+    """All true on the first rank of each group, and all false on the others."""
+    return broadcast(RankTable(axes, (1, *[0] * (axes.size - 1)), BOOL)(), shape)

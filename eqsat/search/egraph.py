@@ -7,18 +7,36 @@ egglog rule, which joins their rows with the e-graph.
 """
 
 import functools
+import importlib.machinery
+import importlib.util
 import itertools
 import re
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from egglog import bindings
-
 from eqsat.ir import EVERYWHERE, Get, Head, Op, Param, Value
 from eqsat.rewrite import Instance
+
+
+def _load_bindings() -> Any:
+    """``egglog.bindings`` alone. The package builds a Python DSL on import, which takes 0.3 s."""
+    package = importlib.util.find_spec("egglog")
+    assert package is not None
+    places = package.submodule_search_locations
+    spec = importlib.machinery.PathFinder.find_spec("egglog.bindings", places)
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    if "egglog" not in sys.modules:
+        sys.modules.pop(spec.name, None)  # so that importing the package later sets it up as usual
+    return module
+
+
+bindings = _load_bindings()
 
 MAX_ARITY = 12  # an op with more operands is a leaf to egglog
 _ID_BITS = 26
@@ -121,9 +139,7 @@ class EGraph:
 
     def news(self) -> tuple[list[Head], list[Edge]]:
         """The heads, and the watched edges, that have appeared since the last call."""
-        (table,) = self._egglog.run_program(
-            *self._egglog.parse_program(f"(print-function Adjacent {1 << 40})")
-        )
+        (table,) = self._query(f"(print-function Adjacent {1 << 40})")
         fresh = set(re.findall(r"-> \(Adjacent (\d+)", str(table))) - self._reported
         self._reported |= fresh
         self._run("(run forget 1)")
@@ -140,8 +156,7 @@ class EGraph:
     def size(self) -> int:
         """The number of e-nodes."""
         text = "".join(f"(print-size N{arity})" for arity in self._arities)
-        outputs: list[Any] = self._egglog.run_program(*self._egglog.parse_program(text))
-        return sum(output.size for output in outputs)
+        return sum(output.size for output in self._query(text))
 
     def freeze(self) -> "Frozen":
         self._flush()
@@ -161,7 +176,10 @@ class EGraph:
 
     def _run(self, text: str) -> list[Any]:
         self._log.append(text)
-        return self._egglog.run_program(*self._egglog.parse_program(text))
+        return self._query(text)
+
+    def _query(self, text: str) -> list[Any]:
+        return list(self._egglog.run_program(*self._egglog.parse_program(text)))
 
     def _flush(self) -> bool:
         """Load the rows that wait. A file is many times quicker than the same facts as text."""

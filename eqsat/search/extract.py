@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from eqsat.ir import Block, Head, Value
+from eqsat.ir import Block, Head, Value, walk
 from eqsat.search.egraph import Node
 from eqsat.search.problem import labels, split
 from eqsat.search.saturate import Space
@@ -53,9 +53,12 @@ def _build(chosen: dict[int, Node], roots: list[int]) -> dict[int, Value]:
 
 
 def _rules(space: Space, new: dict[int, Node]) -> Counter[str]:
-    """For each new node, the earliest rule that put its head in its class."""
+    """For each new node, a rule that put its head in its class: from the input's, if one did."""
+    terms = walk([*(step.target for step in space.steps), *space.function.body.roots])
+    written = {space.graph.class_of[x]: x.head for x in terms}
     names = [step.rule for step in space.steps if space.graph.class_of[step.source] in new]
     for c, node in new.items():
-        fired = space.graph.fired.get(c, ())
-        names += [x.rule for x in fired if node.head in (x.target.head, x.source.head)][:1]
+        sides = {x: {x.source.head, x.target.head} for x in space.graph.fired.get(c, ())}
+        made = [x for x, heads in sides.items() if node.head in heads]
+        names += [x.rule for x in sorted(made, key=lambda x: written.get(c) not in sides[x])[:1]]
     return Counter(names)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from eqsat import ir
-from eqsat.ir import Axes, Block, Function, Value, While
+from eqsat.ir import Block, Function, Value, While
 from eqsat.ir.loops import counter, invariants
 from eqsat.search.history import Extracted, Hoisted, Peeled, Sunk
-from eqsat.search.pending import Pending
+from eqsat.search.pending import Pending, as_terms
 from eqsat.search.saturate import saturate
 from eqsat.search.settings import Settings
 
@@ -38,8 +38,7 @@ def sink(function: Function, loop: Value, settings: Settings) -> Iterator[Sunk]:
         if not parts:
             continue
         goals = {i: pending.reduced(assumed.results[i]) for i in parts}
-        deferred = [pending.reduced(value) for value in pending.partials]
-        also = [*deferred, *pending.zeros(deferred)]
+        also = pending.terms(pending.partials)
         space = saturate(replace(function, body=assumed), settings, also, place=False)
         if not all(space.equal(assumed.results[i], goal) for i, goal in goals.items()):
             continue
@@ -47,7 +46,7 @@ def sink(function: Function, loop: Value, settings: Settings) -> Iterator[Sunk]:
         proof = Extracted(assumed, replace(assumed, results=reduced), space)
         results = tuple(x.args[0] if i in goals else x for i, x in enumerate(reduced))
         inner = replace(assumed, results=results).assuming([ir.EVERYWHERE] * len(params))
-        first = [_spread(x, axes) if i in goals else x for i, x in enumerate(loop.args)]
+        first = [as_terms(x, axes) if i in goals else x for i, x in enumerate(loop.args)]
         new = While((condition, inner))(*first)
         last = [reduction(x) if i in goals else x for i, x in enumerate(ir.parts(new))]
         yield Sunk(block, _replaced(block, loop, new, last), loop, axes, tuple(parts), proof)
@@ -126,15 +125,6 @@ def _isolated(condition: Block, body: Block) -> list[int]:
         for i, (param, result) in enumerate(zip(body.params, body.results, strict=True))
         if not seen >> i & 1 and param is not result and condition.params[i] not in tested
     ]
-
-
-def _spread(total: Value, axes: Axes) -> Value:
-    """Terms that sum over ``axes`` to a value that every rank holds."""
-    zeros = ir.full(total.type, 0)
-    if total is zeros:
-        return zeros
-    first = ir.RankTable(axes, (1, *[0] * (axes.size - 1)), ir.BOOL)()
-    return ir.Select()(ir.broadcast(first, total.shape), total, zeros)
 
 
 def _replaced(block: Block, loop: Value, new: Value, results: Sequence[Value]) -> Block:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from eqsat import ir
@@ -12,16 +12,20 @@ from eqsat.ir import Block, Function, Head, Value
 from eqsat.search import loops
 from eqsat.search.batch import batch, gather_small
 from eqsat.search.extract import extract
-from eqsat.search.history import Applied, Batched, Extracted, Inside, Stage
+from eqsat.search.focus import sample
+from eqsat.search.history import Applied, Batched, Extracted, Hoisted, Inside, Peeled, Stage, Sunk
 from eqsat.search.saturate import SATURATED, TIME_LIMIT, Space, saturate
 from eqsat.search.settings import Settings
 
 MEMORY_GROWTH = 1.15  # how much more memory than the input's a result may take
 CLEAR_GAIN = 0.002  # of the objective. Anything less is within the model's error.
 _CLEAR_TRANSFER_GAIN = 0.02  # of communication, which is modelled more closely
+_MOVES = 4  # sinks for one loop: each takes one set of axes
 _ROUNDS = 2
 _FURTHER_GAIN = 0.1  # a round that gains less has changed too little for another to find much
 _PRESSURES = (0, 0.5, 8)  # prices of memory to try, as objectives for filling all that is allowed
+
+Move = Callable[[Function, Value, Settings], Iterator[Sunk | Hoisted | Peeled]]
 
 
 @dataclass
@@ -61,11 +65,9 @@ class _Search:
     def run(self) -> None:
         for move in (loops.sink, loops.hoist, loops.peel):
             for index in range(len(self._nested())):
-                nested = self._nested()
-                if index < len(nested) and isinstance(nested[index].op, ir.While):
-                    for stage in move(self.function, nested[index], self.settings):
-                        if self._offer([stage], Counter([stage.rule])):
-                            break
+                for _ in range(_MOVES if move is loops.sink else 1):
+                    if not self._move(move, index):
+                        break
         for index in range(len(self._nested())):
             if index < len(nested := self._nested()):
                 self._inside(nested[index])
@@ -75,17 +77,40 @@ class _Search:
         if self.settings.batches:
             self._batch()
 
+    def _move(self, move: Move, index: int) -> bool:
+        """Take the first of a move's offers, for one loop, that is an improvement."""
+        found = [x for x in self._nested()[index : index + 1] if isinstance(x.op, ir.While)]
+        stages = (stage for loop in found for stage in move(self.function, loop, self.settings))
+        return any(self._offer([stage], Counter([stage.rule])) for stage in stages)
+
+    def _space(self, function: Function, focus: frozenset[Value] | None = None) -> Space | None:
+        settings = self.settings
+        key = (function, focus, settings.rules, settings.numerics, settings.effort)
+        if key not in settings.spaces and (settings.saturate_again or not self.outcome.spaces):
+            settings.spaces[key] = saturate(function, settings, focus=focus)
+        return settings.spaces.get(key)
+
+    def _focus(self) -> frozenset[Value] | None:
+        if not self.settings.saturate_again:
+            kept = [key[1] for key in self.settings.spaces if key[0] == self.function]
+            if kept or self.outcome.spaces:
+                return kept[0] if kept else None
+        with self.settings.phase("seed"):
+            layers = sample(self.function, self.settings.effort)
+        if layers is None or (space := self._space(layers.function)) is None:
+            return None
+        return layers.focus(
+            extract(space, self.settings, bias=self.settings.model.transfer_bias).block
+        )
+
     def _round(self) -> bool:
         """Whether a further round could find more."""
         outcome, settings = self.outcome, self.settings
         if settings.out_of_time:
             outcome.stop_reason, outcome.proven = TIME_LIMIT, False
             return False
-        key = (self.function, settings.rules, settings.numerics, settings.effort)
-        if (space := settings.spaces.get(key)) is None:
-            if outcome.spaces and not settings.saturate_again:
-                return False
-            space = settings.spaces[key] = saturate(self.function, settings)
+        if (space := self._space(self.function, self._focus())) is None:
+            return False
         outcome.spaces.append(space)
         if space.stop_reason != SATURATED:
             outcome.stop_reason = space.stop_reason

@@ -4,7 +4,7 @@ Each value gets one term for "itself before its reduction". Keeping every such t
 them at each sum.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from eqsat import ir
@@ -18,11 +18,13 @@ class Partial(NamedTuple):
     term: Value
     reducer: Reducer
     operands: tuple[Value, ...]  # those of the value's operands whose reduction it defers
+    joined: tuple[Value, ...] = ()  # terms of operands that had no reduction, and joined this one
 
 
 class Pending:
-    def __init__(self, axes: Axes) -> None:
-        self.axes = axes.sorted()
+    def __init__(self, axes: Axes, private: Container[Value] = ()) -> None:
+        """A replicated value may join the sum of one that is ``private``: has no other user."""
+        self.axes, self.private = axes.sorted(), private
         self.partials: dict[Value, Partial] = {}
 
     def defer(self, values: Iterable[Value], restates: Mapping[Value, Value]) -> None:
@@ -37,17 +39,27 @@ class Pending:
                 if partial:
                     partials[value] = partial
             if value in partials and value in restates:
-                partials.setdefault(restates[value], partials[value]._replace(operands=(value,)))
+                partials.setdefault(
+                    restates[value], partials[value]._replace(operands=(value,), joined=())
+                )
 
     def later(self) -> list[Value]:
         """Deferred reductions that merge with another or move less, and those that lead to them."""
         useful: set[Value] = set()
         for value, partial in reversed(self.partials.items()):
             shrinks = any(value.type.bytes < x.type.bytes for x in partial.operands)
-            if value in useful or shrinks or len(partial.operands) > 1:
+            if value in useful or shrinks or (len(partial.operands) > 1 and not self.private):
                 useful.add(value)
                 useful.update(partial.operands)
-        return [self.reduced(value) for value in self.partials if value in useful]
+        return self.terms([value for value in self.partials if value in useful])
+
+    def terms(self, values: Iterable[Value]) -> list[Value]:
+        """What the rules need in the e-graph to defer the reductions of these values."""
+        found = []
+        for value in values:
+            total = self.reduced(value)
+            found += [total, *map(total.op, self.partials[value].joined)]
+        return found
 
     def reduced(self, value: Value) -> Value:
         partial = self.partials[value]
@@ -84,18 +96,30 @@ class Pending:
                 else None
             )
         for group in op.linear(reducer, *value.head.operands) if ignores(op, self.axes) else ():
-            terms = {i: value.args[i] for i in group if not _is_zero(value.args[i])}
-            if largest in terms.values() and all(
-                x in partials and partials[x].reducer is reducer for x in terms.values()
-            ):
-                operands = [partials[x].term if i in terms else x for i, x in enumerate(value.args)]
-                return Partial(value.head(*operands), reducer, tuple(dict.fromkeys(terms.values())))
+            fixed = [x for i, x in enumerate(value.args) if i not in group]
+            if largest in fixed:
+                continue  # the reduced value is needed all the same
+            operands, deferred, joined = list(value.args), [], []
+            for i in group:
+                if (x := value.args[i]) in partials and partials[x].reducer is reducer:
+                    operands[i] = partials[x].term
+                    deferred.append(x)
+                elif _is_zero(x) or (reducer is ir.SUM and largest in self.private):
+                    operands[i] = as_terms(x, self.axes)
+                    joined.append(operands[i])
+                else:
+                    break
+            else:
+                deferred = list(dict.fromkeys(deferred))
+                return Partial(value.head(*operands), reducer, tuple(deferred), tuple(joined))
         return None
 
-    def zeros(self, terms: Iterable[Value]) -> Iterator[Value]:
-        """The reductions of the zeros that these deferred reductions take in."""
-        for total in terms:
-            yield from (total.op(x) for x in total.args[0].args if _is_zero(x))
+
+def as_terms(total: Value, axes: Axes) -> Value:
+    """Terms that sum over ``axes`` to a value that every rank holds."""
+    if _is_zero(total):
+        return total
+    return ir.Select()(ir.is_first_rank(total.shape, axes), total, ir.full(total.type, 0))
 
 
 def _is_zero(value: Value) -> bool:

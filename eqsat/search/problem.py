@@ -67,7 +67,7 @@ def split(problem: Problem) -> list[Problem]:
     stack = list(forced)
     while stack:
         first, *others = (option.children for option in options[stack.pop()])
-        stack += (found := sorted(first.intersection(*others) - forced.keys()))
+        stack += (found := sorted(first.intersection(*others).difference(forced)))
         forced.update(dict.fromkeys(found))
     users: defaultdict[int, int] = defaultdict(int)
     for choices in options.values():

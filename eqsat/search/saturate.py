@@ -54,26 +54,36 @@ class Space:
 
 
 def saturate(
-    function: Function, settings: Settings, also: Iterable[Value] = (), *, place: bool = True
+    function: Function,
+    settings: Settings,
+    also: Iterable[Value] = (),
+    *,
+    place: bool = True,
+    focus: frozenset[Value] | None = None,
 ) -> Space:
-    """``also`` are further terms to start from. Without ``place``, no others are seeded."""
+    """``also`` are further terms to start from. Without ``place``, no others are seeded.
+
+    If ``focus`` is given, only those values are restated and seeded.
+    """
     block = function.body
     with settings.phase("seed"):
         matcher = Matcher(settings, Context(_groups(function, block.values)))
-        terms = restate(block, matcher)
-        context = matcher.context = Context(_groups(function, terms.given))
-        seeds, steps = [*terms.seeds, *picks(block), *also], []
+        values = [v for v in block.values if focus is None or v in focus]
+        terms = restate(values, () if focus is None else set(block.values) - focus, matcher)
+        context = Context(_groups(function, terms.given))
+        if context != matcher.context:
+            matcher = Matcher(settings, context)
+        seeds, steps = [*terms.seeds, *picks(block, values), *also], []
         for axes in context.groups if place else ():
             found = placements(block, terms, axes, _hints(function, axes), settings)
             seeds += found.terms
             steps += found.steps
     with settings.phase("saturate"):
         egraph = EGraph(matcher.watched())
-        egraph.add(terms.given)
-        known = set(terms.given)
-        for value in unknown(seeds, known):
-            known.add(value)
-            egraph.add([value])
+        known = dict.fromkeys(block.values)
+        for value in unknown([*terms.given, *seeds], known):
+            known[value] = None
+        egraph.add(known)
         for step in steps:
             egraph.union(step.source, step.target)
         installed: set[tuple[Instance, bool]] = set()

@@ -6,7 +6,7 @@ that they are slices of, along one group of axes at a time. The e-graph is then 
 program. A seed is only a term, so none of this bears on soundness.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -40,7 +40,7 @@ def placements(
     lift = Lift(terms if communicates else Terms(), axes, hints)
 
     # The values that every rank of a group would hold alike.
-    known, values, same = set(terms.given), list(terms.given), dict(terms.restates)
+    known, values, same = {*block.values, *terms.given}, list(terms.given), dict(terms.restates)
 
     def include(*roots: Value) -> list[Value]:
         start = len(values)
@@ -59,8 +59,9 @@ def placements(
             seeds.steps.append(step)
             same[step.target] = step.source
             pending.defer(include(step.target), {})
-    later = pending.later()
-    seeds.terms += [*later, *pending.zeros(later)]
+    joining = Pending(axes, {x for x in terms.given if len(block.users.get(x, ())) == 1})
+    joining.defer(terms.given, terms.restates)
+    seeds.terms += [*pending.later(), *joining.later()]
     reductions = [v for v, partial in pending.partials.items() if not partial.operands]
     for total, moved in pending.earlier(reductions):
         include(moved)
@@ -149,15 +150,14 @@ def _joints(
     return {v for v in shared if v not in inside and not isinstance(v.op, ir.Generated)}
 
 
-def picks(block: Block) -> list[Value]:
+def picks(block: Block, values: Sequence[Value]) -> list[Value]:
     """Static slices, moved up through each value of which nothing but that slice is used."""
-    wanted: dict[Value, set[ir.Op | None]] = {value: set() for value in block.values}
-    for root in block.roots:
-        wanted[root].add(None)
+    wanted: dict[Value, list[ir.Op | None]] = defaultdict(list, {x: [None] for x in block.roots})
     seeds = []
-    for value in reversed(block.values):
+    for value in reversed(values):
         slices: Sequence[ir.Op | None] = [None] * len(value.args)
-        if len(wanted[value]) == 1 and (op := next(iter(wanted[value]))):
+        uses = wanted.pop(value, [])
+        if len(uses) >= len(block.users[value]) and len(set(uses)) == 1 and (op := uses[0]):
             seeds.append(op(value))
             if picked := Picked.of(value.head, seeds[-1].head):
                 slices = picked.slices
@@ -165,5 +165,5 @@ def picks(block: Block) -> list[Value]:
         if isinstance(value.op, ir.Slice) and not any(slices):
             slices = [value.op]
         for operand, part in zip(value.args, slices, strict=True):
-            wanted[operand].add(part)
+            wanted[operand].append(part)
     return seeds

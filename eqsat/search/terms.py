@@ -1,9 +1,9 @@
 """The terms that an e-graph starts from: a program's, and their restatements."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from eqsat.ir import Block, Value
+from eqsat.ir import Value
 from eqsat.rewrite import Instance, Trigger
 from eqsat.search.matcher import Matcher
 
@@ -20,10 +20,10 @@ class Terms:
     instances: dict[Instance, None] = field(default_factory=dict)  # that equate those
 
 
-def restate(block: Block, matcher: Matcher) -> Terms:
-    """Apply the rules that run on the program as it is written."""
+def restate(values: Sequence[Value], others: Iterable[Value], matcher: Matcher) -> Terms:
+    """Apply the rules that run on the program as it is written, to all of it but ``others``."""
     terms = Terms()
-    known: set[Value] = set()
+    known = set(others)
 
     def give(value: Value, depth: int) -> None:
         known.add(value)
@@ -42,13 +42,13 @@ def restate(block: Block, matcher: Matcher) -> Terms:
             else:
                 terms.seeds.append(target)
 
-    for value in block.values:
+    for value in values:
         if value not in known:
             give(value, 0)
     return terms
 
 
-def unknown(terms: Iterable[Value], known: set[Value]) -> Iterator[Value]:
+def unknown(terms: Iterable[Value], known: Container[Value]) -> Iterator[Value]:
     """What ``known`` lacks of these terms, operands first. The caller adds each as it comes."""
     for term in terms:
         stack = [term]

@@ -13,7 +13,9 @@ from eqsat.search.egraph import Node
 from eqsat.search.problem import Option, Options, Problem
 from eqsat.search.saturate import Space
 
-_NOVELTY = 0.002  # a new op must beat the input's by this share, so that ties change nothing
+# A new op must beat the input's by this share, and by this much of a launch, so that differences
+# within the estimate's error change nothing.
+_NOVELTY, _NOVEL_LAUNCH = 0.002, 0.05
 
 
 @dataclass
@@ -43,7 +45,8 @@ def weigh(
         (class_of[v], Node(v.head, tuple([class_of[x] for x in v.args]))) for v in block.values
     }
     roots = [class_of[x] for x in block.roots]
-    fused = _fused(nodes)
+    generated = _generated(nodes)
+    fused = _fused(nodes, generated)
     free: dict[int, Node] = {}
     for c, members in enumerate(nodes):
         for node in members:
@@ -56,6 +59,7 @@ def weigh(
     batched = {(class_of[x], x.head): share for x, share in _batched(block, model, bias)}
     weights: dict[object, tuple[float, float]] = {}
     options: Options = {}
+    least = model.charge(Kernel(0, launches=_NOVEL_LAUNCH)) + 1e-9
     results, costless = set(roots), frozenset(free)
     for c, members in enumerate(nodes):
         if c in free:
@@ -66,14 +70,17 @@ def weigh(
             if c in children:
                 continue
             operands = [fused[x] for x in children]
-            key = (head, fused[c], c in results, *operands)
+            made = head.op.fusible and generated.issuperset(children)
+            key = (head, fused[c], c in results, made, *operands)
             if (pair := weights.get(key)) is None:
-                work = estimate(head, operands, fused[c])
+                work: list[Work] = (
+                    [Kernel(0, launches=0.01)] if made else estimate(head, operands, fused[c])
+                )
                 if c in results and head.op.fusible and fused[c]:
                     work.append(Kernel(head.type.bytes))
                 old = sum(_weight(w, model, bias) for w in work)
                 extra = surcharge(head) if surcharge else 0
-                pair = weights[key] = old * (1 + _NOVELTY) + 1e-6 + extra, old
+                pair = weights[key] = old * (1 + _NOVELTY) + least + extra, old
             weight = pair[1] * batched.get((c, head), 1) if (c, node) in given else pair[0]
             found.append(Option(weight, frozenset(children) - costless, node))
     return Weighed(Problem.of(options, [c for c in roots if c not in free]), free, roots, given)
@@ -96,9 +103,19 @@ def _batched(block: Block, model: CostModel, bias: float) -> Iterator[tuple[Valu
             yield from ((x, together / apart) for x in group)
 
 
-def _fused(nodes: list[list[Node]]) -> list[bool]:
+def _generated(nodes: list[list[Node]]) -> set[int]:
+    """The classes that a kernel can compute from indices alone, reading nothing."""
+    found: set[int] = set()
+    for c, members in enumerate(nodes):
+        for head, children in members:
+            if head.op.fusible and found.issuperset(children):
+                found.add(c)
+    return found
+
+
+def _fused(nodes: list[list[Node]], generated: set[int]) -> list[bool]:
     """For each class, whether the op that would compute it afresh is one that fuses into users."""
-    fused = [False] * len(nodes)
+    fused = [c in generated for c in range(len(nodes))]
     for c, members in enumerate(nodes):
         for head, children in members:
             op = head.op

@@ -1,0 +1,117 @@
+"""Finding out on a few layers of a large program where the search is worth its time.
+
+This only steers the seeds, so a poor sample loses a saving and nothing else.
+"""
+
+import math
+from collections import Counter, deque
+from dataclasses import dataclass
+
+from eqsat import ir
+from eqsat.ir import Block, Function, Value
+
+_SMALL = 2500  # values in a program that is searched whole
+_LAYERS = 2.5  # how many of the repeats to sample
+_RADIUS = 3  # how far the surroundings of values must agree for them to count as repeats
+_HUB = 12  # users of a value that links layers without being part of one
+_MARGIN = 2  # how far around a change the search may look
+
+
+@dataclass(frozen=True)
+class Sample:
+    function: Function
+    block: Block  # that it was taken from
+    originals: dict[Value, Value]
+    kinds: dict[Value, int]  # equal for values that repeat each other
+
+    def focus(self, improved: Block) -> frozenset[Value]:
+        """The values that repeat one which the search changed in the sample, and those nearby."""
+        gone = Counter(map(_shape, self.function.body.values))
+        gone.subtract(map(_shape, improved.values))
+        touched = {x for v, x in self.originals.items() if gone[_shape(v)] > 0}
+        # A change among fusible ops alone is one that a compiler would make, or undo.
+        stack, changed = [x for x in touched if not x.op.fusible], set()
+        while stack:
+            changed.add(self.kinds[value := stack.pop()])
+            touched.discard(value)
+            stack += touched.intersection(_neighbours(self.block, value))
+        found = {value for value, kind in self.kinds.items() if kind in changed}
+        for _ in range(_MARGIN):
+            found.update([x for value in found for x in _neighbours(self.block, value)])
+        return frozenset(found)
+
+
+def sample(function: Function, effort: float) -> Sample | None:
+    """The first few repeats of each part of a function, if that is much less than all of it."""
+    block = function.body
+    if len(block.values) <= _SMALL * effort:
+        return None
+    kinds = _kinds(block)
+    counts = Counter(kinds.values())
+    # The number of layers is how often the typical value repeats, or a multiple of that.
+    layers = sorted(counts[kind] for kind in kinds.values())[len(kinds) // 4]
+    share = _LAYERS * effort / layers
+    if share > 0.5:
+        return None
+    quota = {kind: n if n < layers / 2 else math.ceil(n * share) for kind, n in counts.items()}
+    kept = set()
+    for value in _by_distance(block):
+        if quota[kinds[value]] > 0:
+            quota[kinds[value]] -= 1
+            kept.add(value)
+    return Sample(*_cut(function, kept), kinds)
+
+
+def _kinds(block: Block) -> dict[Value, int]:
+    """Colour refinement: number the values by their heads and by those of what is around them."""
+    numbers: dict[object, int] = {}
+    keys = ((v.type, v.varies) if isinstance(v.op, ir.Param) else v.head for v in block.values)
+    kinds = dict(
+        zip(block.values, [numbers.setdefault(k, len(numbers)) for k in keys], strict=True)
+    )
+    for _ in range(_RADIUS):
+        numbers, old, kinds = {}, kinds, {}
+        for value, users in block.users.items():
+            key = old[value], frozenset([old[x] for x in users]), *[old[x] for x in value.args]
+            kinds[value] = numbers.setdefault(key, len(numbers))
+    return kinds
+
+
+def _neighbours(block: Block, value: Value) -> list[Value]:
+    users = block.users[value]
+    return [] if len(users) > _HUB or not value.shape else [*value.args, *users]
+
+
+def _by_distance(block: Block) -> list[Value]:
+    """Breadth first from the far end, which keeps a layer with its gradient and its update."""
+    seen: dict[Value, None] = {}
+    for start in block.values[len(block.params) :]:
+        queue = deque([start] * (start not in seen))
+        while queue:
+            if (value := queue.popleft()) not in seen:
+                seen[value] = None
+                queue += _neighbours(block, value)
+    return list(seen)
+
+
+def _cut(function: Function, kept: set[Value]) -> tuple[Function, Block, dict[Value, Value]]:
+    """A function of the kept values, whose parameters and results are where they meet the rest."""
+    block, new, params, layouts = function.body, dict[Value, Value](), [], []
+    given = dict(zip(block.params, function.in_shardings or (), strict=False))
+    inner = [value for value in block.values if value in kept and value.args]
+    for value in inner:
+        for x in value.args:
+            if x not in new and (x.args or isinstance(x.op, ir.Param)):
+                new[x] = ir.Param(len(params), x.type, x.varies)()
+                params.append(new[x])
+                layouts.append(given.get(x, ()))
+        new[value] = value.head(*[new.get(x, x) for x in value.args])
+    roots = set(block.roots)
+    results = tuple(new[v] for v in inner if v in roots or not kept.issuperset(block.users[v]))
+    cut = Function(function.name, function.mesh, Block(tuple(params), results), tuple(layouts))
+    return cut, block, {new[value]: value for value in inner}
+
+
+def _shape(value: Value) -> tuple[ir.Head, ...]:
+    """What stays the same of a value when only something far beneath it changes."""
+    return value.head, *[x.head for x in value.args]
