@@ -23,17 +23,18 @@ from eqsat.rewrite import Instance
 
 
 def _load_bindings() -> Any:
-    """``egglog.bindings`` alone. The package builds a Python DSL on import, which takes 0.3 s."""
-    package = importlib.util.find_spec("egglog")
-    assert package is not None
-    places = package.submodule_search_locations
-    spec = importlib.machinery.PathFinder.find_spec("egglog.bindings", places)
-    assert spec is not None and spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    if "egglog" not in sys.modules:
-        sys.modules.pop(spec.name, None)  # so that importing the package later sets it up as usual
-    return module
+    """``egglog.bindings``, with its package left to load on first use: that takes 0.3 s."""
+    if "egglog" not in sys.modules and (outer := importlib.util.find_spec("egglog")):
+        places = outer.submodule_search_locations
+        inner = importlib.machinery.PathFinder.find_spec("egglog.bindings", places)
+        assert outer.loader and inner and inner.loader
+        sys.modules[inner.name] = module = importlib.util.module_from_spec(inner)
+        inner.loader.exec_module(module)
+        sys.modules[outer.name] = package = importlib.util.module_from_spec(outer)
+        vars(package)["bindings"] = module
+        importlib.util.LazyLoader(outer.loader).exec_module(package)
+        return module
+    return importlib.import_module("egglog.bindings")
 
 
 bindings = _load_bindings()

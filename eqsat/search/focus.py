@@ -96,7 +96,7 @@ def _by_distance(block: Block) -> list[Value]:
 
 def _cut(function: Function, kept: set[Value]) -> tuple[Function, Block, dict[Value, Value]]:
     """A function of the kept values, whose parameters and results are where they meet the rest."""
-    block, new, params, layouts = function.body, dict[Value, Value](), [], []
+    block, new, params, layouts = function.body, dict[Value, Value](), list[Value](), []
     given = dict(zip(block.params, function.in_shardings or (), strict=False))
     inner = [value for value in block.values if value in kept and value.args]
     for value in inner:
