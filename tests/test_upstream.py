@@ -107,6 +107,42 @@ class TestCustomSyntax:
             else {{ scf.yield %x : {ROW} }}"""
         assert shapes(function(f"%x: {ROW}, %w: {ROW}, %c: i1", body, ROW)) == [["n0"], ["n1"], []]
 
+    def test_an_assertion_about_sizes_survives_the_ops_that_rely_on_it(self):
+        body = f"""%c0 = arith.constant 0 : index
+            %m = tensor.dim %x, %c0 : {ROW}
+            %n = tensor.dim %w, %c0 : {ROW}
+            %same = arith.cmpi eq, %m, %n : index
+            cf.assert %same, "sizes differ"
+            %new = tensor.empty(%n) : {ROW}
+            {mapped("%e", "%x", out="%new")} {mapped("%r", "%e")}"""
+        text = function(f"%x: {ROW}, %w: {ROW}", body, ROW)
+        output = str(eqsat.optimize(text).program)
+        guard = output.partition("cf.assert")[0]
+        assert "dim %arg0" in guard and "dim %arg1" in guard and linalg_ops(output) == 1
+        assert eqsat.check(text, output)
+
+    def test_a_producer_fuses_into_a_loop_that_only_asserts(self):
+        body = f"""{mapped("%e", "%x")}
+            linalg.generic {{indexing_maps = [affine_map<(i) -> (i)>],
+              iterator_types = ["parallel"]}} ins(%e : {ROW}) {{ ^bb0(%a: f32):
+              %fine = arith.cmpf ogt, %a, %s : f32
+              cf.assert %fine, "not a number"
+              linalg.yield
+            }}
+            %r = tensor.cast %x : {ROW} to {ROW}"""
+        text = function(f"%x: {ROW}, %s: f32", body, ROW)
+        output = str(eqsat.optimize(text).program)
+        assert linalg_ops(output) == 1 and "not a number" in output
+        assert eqsat.check(text, output)
+        assert not eqsat.check(text, output.replace("ogt", "olt"))
+
+    def test_the_sizes_of_uneven_shards_are_still_summed(self):
+        body = f"""%c0 = arith.constant 0 : index
+            %n = tensor.dim %x, %c0 : {ROW}
+            %t = tensor.from_elements %n : tensor<index>
+            %r = shard.all_reduce %t on @g grid_axes = [0] : tensor<index> -> tensor<index>"""
+        assert not eqsat.optimize(GRID + function(f"%x: {ROW}", body, "tensor<index>")).changed
+
     def test_unread_outs_are_dropped(self):
         body = "%c0 = arith.constant 0 : index\n%n = tensor.dim %x, %c0 : tensor<?xf32>\n"
         body += f"%new = tensor.empty(%n) : {ROW}\n"

@@ -17,8 +17,7 @@ PASSES = {
     "linalg": ("--linalg-fuse-elementwise-ops", "--cse"),
     "shard": ("--test-grid-simplifications", "--canonicalize"),
 }
-# mlir-opt fuses into a body that calls or asserts. eqsat leaves a body with effects as it is.
-WITH_EFFECTS = {"generic_index_op2", "handle_unused_operands"}
+CALLS = "generic_index_op2"  # mlir-opt reorders its calls to unknown functions; eqsat does not
 SMALL = {f"n{i}": 3 for i in range(12)}
 
 
@@ -63,7 +62,7 @@ def test_each_output_is_equal_and_no_dearer_than_mlir_opts(shared, family, count
             assert cost(ours, result) == pytest.approx(result.after.objective), name
         else:
             assert ours == text
-        assert name in WITH_EFFECTS or result.after.objective <= cost(theirs, result) + 1e-9, name
+        assert name == CALLS or result.after.objective <= cost(theirs, result) + 1e-9, name
 
 
 def test_fewer_linalg_ops_are_left_than_by_mlir_opt(shared):

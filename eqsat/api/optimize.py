@@ -152,6 +152,10 @@ def for_format(settings: Settings, program: Program) -> Settings:
     frame = program.frame
     rules = tuple(x for x in settings.rules if frame.has_kernels or x.family != "fusion")
     settings = replace(settings, rules=rules, barriers=frame.format != "mlir")
+    if frame.format == "mlir":
+        from eqsat.formats.upstream.writer import has_spelling
+
+        settings = replace(settings, spells=has_spelling)
     return replace(settings, kernels=frame.has_kernels, batches=frame.format != "mlir")
 
 

@@ -84,7 +84,8 @@ def _abstracted(block: Block, ops: list[Value]) -> Block:
                 new[value] = _some_function(value.op, xs)
             else:
                 new[value] = xs[0] if isinstance(value.op, ir.Retype) else value.op(*xs)
-    results = [*block.results, *(x for op in ops for x in op.args)]
+    asserted = [x for x in block.effects if ir.is_kernel(x)]
+    results = [*block.results, *asserted, *(x for op in ops for x in op.args)]
     return Block(tuple(params), tuple(new[x] for x in results))
 
 

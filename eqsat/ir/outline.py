@@ -126,6 +126,7 @@ class _Plan:
         stage: dict[Value, int] = {}
         launched: list[Nest] = []
         latest: dict[object, int] = {}
+        effects = set(self.block.effects)
         before = {later: (x,) for x, later in itertools.pairwise(self.block.effects)}
         for value in self.block.values:
             if (nest := self.nests.get(value)) is None:
@@ -133,6 +134,10 @@ class _Plan:
                 stage[value] = max([stage.get(x, 0) for x in earlier], default=0)
                 continue
             ready = max([stage[x] for x in nest.inputs], default=0)
+            if value in effects:
+                stage[value] = 1 + max([ready, *(stage.get(x, 0) for x in before.get(value, ()))])
+                launched.append(nest)
+                continue
             shape = nest.domain, tuple(sorted({loop[0] for loop in nest.reduced}))
             for at in (ready, ready + 1):
                 if (i := latest.get((at, shape))) is None:

@@ -52,12 +52,16 @@ def optimize(function: Function, settings: Settings, memory: float | None = None
         best, stages, rules = pricer(plain), list[Stage](), Counter[str]()
         if (rewritten := pricer(found.function.body)).beats(best, CLEAR_GAIN):
             best, stages, rules = rewritten, found.stages, found.rules
+        blocks = [plain, *(stage.after for stage in found.stages)]
+        optima = {x.before: x.after for x in found.stages if isinstance(x, Extracted)}
         for space in found.spaces:
-            if (joint := _extract(space, pricer)).beats(best, CLEAR_GAIN):
-                start = space.function.body
-                earlier = found.stages[: [plain, *(x.after for x in found.stages)].index(start)]
+            start = space.function.body
+            joint = _extract(space, pricer, optima.get(start))
+            if start in blocks and joint.beats(best, CLEAR_GAIN):
+                earlier = found.stages[: blocks.index(start)]
                 best, stages = joint, [*earlier, Extracted(start, joint.plain, space)]
                 rules = sum((_rules(x) for x in stages if isinstance(x, Extracted)), Counter[str]())
+    found.proven &= not _launches(best.kernels)  # the solver's proof says nothing about kernels
     # A program that leaves its kernels to a compiler may go on doing so.
     if not is_outlined(given) and found.after.objective < min(
         best.cost.objective, before.objective
@@ -87,6 +91,7 @@ class _Pricer:
         plain, stored = ir.dissolved(function.body), ir.in_memory(function.body)
         outlined = is_outlined(function.body)
         self.loose = {plain[x] for x in stored if outlined and is_scalar(x)}
+        self.effects = [plain[x].op for x in function.body.effects if x.type.is_tensor]
         self.pinned: set[Value] = set()
         if settings.numerics is Numerics.EXACT:
             # Whether a sum starts from a term or has it added afterwards shows in its last bit.
@@ -99,10 +104,12 @@ class _Pricer:
 
     def __call__(self, plain: Block) -> _Priced:
         if plain not in self._known:
+            spelled = not (spells := self.settings.spells) or all(map(spells, plain.values))
+            spelled &= [x.op for x in plain.effects if x.type.is_tensor] == self.effects
             for merge in (True, False):  # results that share a launch are alive together
                 kernels = outline(plain, self._charge, self.pinned, self.loose, merge=merge)
                 cost = price(kernels, self.settings.model, self.function.donated)
-                if cost.peak_bytes <= self.memory:
+                if cost.peak_bytes <= self.memory and spelled:
                     break
             else:
                 cost = replace(cost, objective=float("inf"))
@@ -113,13 +120,13 @@ class _Pricer:
         return self.settings.model.charge(Fusion.of(nest).work)
 
 
-def _extract(space: Space, pricer: _Pricer) -> _Priced:
+def _extract(space: Space, pricer: _Pricer, known: Block | None) -> _Priced:
     """From the input or the additive optimum, change one class's node at a time while that pays."""
     settings, best = pricer.settings, pricer(space.function.body)
     work = settings.effort * _WORK
     if len(best.plain.values) > work:
         return best
-    if (additive := pricer(extract(space, settings).block)).beats(best, CLEAR_GAIN):
+    if (additive := pricer(known or extract(space, settings).block)).beats(best, CLEAR_GAIN):
         best = additive
     while True:
         for block in _neighbours(space, best.plain):
@@ -153,8 +160,8 @@ def _neighbours(space: Space, block: Block) -> Iterator[Block]:
                 size = sum(terms[x][0] for x in children)
                 moves.append((size, value, head(*[terms[x][1] for x in children])))
     for _, old, new in sorted(moves, key=lambda move: move[0]):
-        if old not in block.effects and old not in ir.walk([new]):
-            yield block.rewritten({old: new})
+        cyclic = old in block.effects or old in ir.walk([new])
+        yield block if cyclic else block.rewritten({old: new})  # finding a cycle is work too
 
 
 def _choice(space: Space, block: Block) -> dict[int, tuple[Value, Node]]:

@@ -4,11 +4,12 @@ import contextlib
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from eqsat.cost import CostModel
+from eqsat.ir import Value
 from eqsat.rewrite import Numerics, Rule
 
 if TYPE_CHECKING:
@@ -23,12 +24,13 @@ class Settings:
     effort: float = 1  # scales every budget. Budgets count work, so all machines agree.
     deadline: float = math.inf  # on ``time.monotonic``
     kernels: bool = False  # whether the result's format can express kernels
+    spells: Callable[[Value], bool] | None = None  # which ops that format has, unless all
     batches: bool = True  # and one collective with several operands
     barriers: bool = True  # and a barrier that a compiler will respect
     progress: Callable[[str], None] | None = field(default=None, compare=False)
     memory_limit: float | None = None  # bytes
     # E-graphs by all that went into them. Copies of the settings share them, whatever their model.
-    spaces: dict[Hashable, "Space"] = field(default_factory=dict, compare=False, repr=False)
+    spaces: dict[tuple[Any, ...], "Space"] = field(default_factory=dict, compare=False, repr=False)
     saturate_again: bool = True  # whether rounds after the first may make new e-graphs
     seconds: Counter[str] = field(default_factory=Counter, compare=False)  # spent in each phase
 

@@ -12,6 +12,7 @@ from eqsat import ir as I
 from eqsat.ir import BOOL, DType, Op, Value
 
 INDEX, I64 = I.dtype("index"), I.dtype("i64")
+ASSERT = "cf.assert"  # read as an elementwise op whose kernel is an effect
 
 # An op's spelling for floats, signed integers, unsigned integers and booleans.
 _ROWS = {

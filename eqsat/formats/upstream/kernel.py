@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from eqsat import ir as I
 from eqsat.formats.mlir.writer import spell_type
 from eqsat.formats.upstream.affine import Map, spell_map
-from eqsat.formats.upstream.arith import INDEX, signless
+from eqsat.formats.upstream.arith import ASSERT, INDEX, signless
 from eqsat.formats.upstream.emit import Emitter, Ref
 from eqsat.ir import Type, Value
 from eqsat.ir.nest import Index, Nest, Output, Site, filling, reducer_of
@@ -21,6 +21,8 @@ class KernelWriter:
         self.reads = [site for site in nest.reads if site.position is not None]
         # The results of one fold are accumulated together, whether or not all are wanted.
         self.outputs = list(dict.fromkeys(x for output in nest.outputs for x in _siblings(output)))
+        if getattr(nest.outputs[0].value.op, "spelling", None) == ASSERT:
+            self.outputs = []
 
     def write(self) -> list[Ref]:
         out, nest = self.out, self.nest
@@ -53,6 +55,8 @@ class KernelWriter:
             iterators = ", ".join(f"#linalg.iterator_type<{kind}>" for kind in kinds)
             name, attributes = "linalg.generic", f"{attributes}, iterator_types = [{iterators}]"
         made = out.emit(name, ins + outs, [x.type for x in outs], attributes, [region])
+        if not outs:
+            return [Ref(made, "")]
         results = []
         for value, position, *_ in nest.outputs:
             i = [output.value for output in self.outputs].index(value) if len(outs) > 1 else 0
@@ -132,7 +136,9 @@ class KernelWriter:
         for site, operands in self.nest.sites.items():
             if operands is not None:
                 refs[site] = self._element(site, [refs[x] for x in operands])
-        carried = dict(zip(self.outputs, arguments[-len(self.outputs) :], strict=True))
+        carried = dict(
+            zip(self.outputs, arguments[len(arguments) - len(self.outputs) :], strict=True)
+        )
         results = []
         for output, total in carried.items():
             xs, reduction = [refs[site] for site in output.elements], output.reduction
@@ -156,6 +162,8 @@ class KernelWriter:
             return out.literal(element, value.dtype)
         if isinstance(op, I.Layout):
             return xs[0]
+        if isinstance(op, I.OpaqueElementwise) and op.spelling == ASSERT:
+            return Ref(out.emit(ASSERT, xs, [], op.attributes[1:-1]), "")
         if isinstance(op, I.Take):
             position = out.compute(I.Convert(INDEX), xs[1:], [value.args[1].dtype])
             return out.put("tensor.extract", [xs[0], position], signless(value.dtype).name)

@@ -10,7 +10,7 @@ from eqsat import ir as I
 from eqsat.errors import IllTyped
 from eqsat.formats.mlir.reader import Scope
 from eqsat.formats.upstream.affine import Map, read_map
-from eqsat.formats.upstream.arith import INDEX
+from eqsat.formats.upstream.arith import ASSERT, INDEX
 from eqsat.ir import Block, Shape, Type, Value, require
 from eqsat.ir.nest import filling
 
@@ -25,7 +25,7 @@ _MAX_FOLDED = 4
 
 def read(reader: "UpstreamReader", op: Any, xs: list[Value], scope: Scope) -> list[Value]:
     """The results. Raises ``IllTyped`` for an op that is no such kernel."""
-    require(len(op.results) and len(op.regions) == 1, "has no results or no body")
+    require(len(op.regions) == 1, "has no body")
     require(all(x.type.is_tensor for x in xs), "has an operand that is no plain tensor")
     maps, split = _maps(op, xs), len(xs) - len(op.results)
     sizes = {d: n for x, m in zip(xs, maps, strict=True) for d, n in zip(m, x.shape, strict=True)}
@@ -36,7 +36,13 @@ def read(reader: "UpstreamReader", op: Any, xs: list[Value], scope: Scope) -> li
     reducing = [i for i in range(split, len(xs)) if len(loops[i]) < len(domain)]
     for i in reducing:
         views[i] = I.Param(_ACCUMULATOR + i, views[i].type)()
-    results = dict(enumerate(_body(reader, op.regions[0].blocks[0], views, domain, scope), split))
+    yielded, asserted = _body(reader, op.regions[0].blocks[0], views, domain, scope)
+    if asserted:
+        # Beside other work it could be a guard, which has to come first in each iteration.
+        require(len(asserted) == 1 and not yielded, "does more than assert")
+        scope.effects.append(I.store(asserted[0]))
+        return []
+    results = dict(enumerate(yielded, split))
     require([x.dtype for x in results.values()] == [x.dtype for x in xs[split:]], "wrong results")
 
     # A reduction that nothing reads need not be one that eqsat can model.
@@ -101,7 +107,9 @@ def _ordered(x: Value, loops: Sequence[int], wanted: Sequence[int]) -> Value:
 
 def _body(
     reader: "UpstreamReader", block: Any, views: Sequence[Value], domain: Shape, scope: Scope
-) -> list[Value]:
+) -> tuple[list[Value], list[Value]]:
+    """What the body yields, and its assertions."""
+    asserted = []
     known = dict(zip(block.arguments, views, strict=False))  # linalg.map once had none for outs
 
     def element(name: Any) -> Value:
@@ -109,6 +117,10 @@ def _body(
 
     *ops, last = [view.operation for view in block.operations]
     for op in ops:
+        if op.name == ASSERT:
+            check = I.OpaqueElementwise(ASSERT, reader.attributes(op), I.BOOL)
+            asserted.append(check(element(op.operands[0])))
+            continue
         (result,) = op.results
         if op.name == "linalg.index":
             known[result] = I.Iota(Type(domain, INDEX), op.attributes["dim"].value)()
@@ -119,7 +131,7 @@ def _body(
             known[result] = reader.element(scope[table], [*map(element, indices)], domain, I.load)
         else:
             known[result] = reader.elementwise(op, [*map(element, op.operands)], domain)
-    return [element(x) for x in last.operands]
+    return [element(x) for x in last.operands], asserted
 
 
 def _everywhere(scalar: Value, domain: Shape) -> Value:

@@ -14,6 +14,7 @@ from eqsat.formats.mlir.reader import Reader, Scope
 from eqsat.formats.mlir.writer import spell_type
 from eqsat.formats.upstream import affine, arith, linalg, shard
 from eqsat.formats.upstream.arith import INDEX
+from eqsat.formats.upstream.emit import DYNAMIC
 from eqsat.formats.upstream.sources import follows
 from eqsat.formats.upstream.text import CALL, Listing
 from eqsat.ir import Function, Shape, Size, Type, Value, require
@@ -47,6 +48,7 @@ class UpstreamReader(Reader):
         self._verbatim = False  # inside an opaque op
         self._given: dict[int, Size] = {}  # the parameters that are sizes
         self._sources: dict[Size, None] = {}
+        self._asked: dict[Value, Size] = {}  # opaque results that are known sizes
         self._measures: dict[Value, set[str]] = {}  # what alone says how large some symbols are
 
     def function(self, name: str, block: Any) -> Function:
@@ -176,6 +178,8 @@ class UpstreamReader(Reader):
             return int(element)
         if isinstance(op, I.Extent):
             return op.size
+        if x in self._asked:
+            return self._asked[x]
         if isinstance(op, I.Param):
             self._given[op.index] = size = self.sizes.size(op.index, given=True)
             self._sources[size] = None
@@ -219,10 +223,9 @@ class UpstreamReader(Reader):
 
     def _mixed(self, static: Sequence[int], dynamic: list[Value]) -> Shape:
         """Sizes of which the dynamic ones are taken off the front of a list of operands."""
-        return tuple(
-            n if n != ir.ShapedType.get_dynamic_size() else self.size(dynamic.pop(0))
-            for n in static
-        )
+        sizes = tuple(self.size(dynamic.pop(0)) if n == DYNAMIC else n for n in static)
+        require(all(int(size) >= 0 for size in sizes), "a size is negative at the hints")
+        return sizes
 
     def _empty(self, op: Any, xs: list[Value], scope: Scope) -> Value:
         written = op.results[0].type
@@ -237,7 +240,12 @@ class UpstreamReader(Reader):
         dim = I.splat(xs[1])
         if dim is None:
             raise IllTyped("the dimension is not known")
-        return I.number(Type((), INDEX), xs[0].shape[int(dim)])
+        if not _is_compared(op.results[0]):
+            return I.number(Type((), INDEX), xs[0].shape[int(dim)])
+        # A test of sizes has to stay one, although the ops that it guards say that they are equal.
+        (asked,) = self.opaque(op, xs, scope)
+        self._asked[asked] = xs[0].shape[int(dim)]
+        return asked
 
     def _cast(self, op: Any, xs: list[Value], scope: Scope) -> Value:
         return xs[0]
@@ -311,6 +319,18 @@ _TENSOR: dict[str, Callable[[UpstreamReader, Any, list[Value], Scope], Value]] =
     name: getattr(UpstreamReader, f"_{name}")
     for name in f"{_KNOWN} from_elements pad splat".split()
 }
+
+
+def _is_compared(index: Any) -> bool:
+    seen, pending = {index}, [index]
+    while pending:
+        for user in (use.owner.operation for use in pending.pop().uses):
+            if user.name in ("arith.cmpi", "index.cmp") and user.parent.name == "func.func":
+                return True
+            if user.name.startswith(("arith.", "index.", "affine.")):
+                pending += [x for x in user.results if x not in seen]
+                seen.update(user.results)
+    return False
 
 
 def _groups(op: Any) -> list[list[int]]:

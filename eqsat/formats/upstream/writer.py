@@ -15,6 +15,17 @@ from eqsat.ir.nest import Nest, is_lookup
 from eqsat.ir.outline import is_outlined, outline
 
 
+def has_spelling(value: Value) -> bool:
+    """Whether an op that a rule may bring into a program can be written."""
+    op = value.op
+    if isinstance(op, I.Pad):
+        return not any(op.interior) and all(I.at_most(0, n) for n in op.low + op.high)
+    if isinstance(op, I.Take):
+        return is_lookup(value)
+    lacking = I.CollectivePermute | I.Convolution | I.Reverse | I.ScatterAdd
+    return not isinstance(op, lacking) and type(op) is not I.Barrier
+
+
 class UpstreamWriter(Emitter):
     def __init__(self, function: Function, grid: Grid) -> None:
         super().__init__()
@@ -114,7 +125,7 @@ class UpstreamWriter(Emitter):
                 return self._window(value, op.starts, op.strides)
             case I.DynamicSlice() | I.DynamicUpdateSlice():
                 return self._window(value, None, (1,) * value.type.rank)
-            case I.Pad() if not any(op.interior) and all(I.at_most(0, n) for n in op.low + op.high):
+            case I.Pad() if has_spelling(value):
                 return self._pad(value, op)
             case I.OnAxes():
                 return self._on_axes(value)

@@ -113,6 +113,9 @@ class Extent(Generated):
     def evaluate(self, out: Type, *xs: Array) -> Array:
         return np.full(out.concrete, int(self.size))
 
+    def varies(self, masks: Sequence[int]) -> int:
+        return EVERYWHERE  # a program sums the sizes of its shards because they may be uneven
+
 
 def number(type: Type, size: Size) -> Value:
     """A tensor filled with a size."""
