@@ -13,11 +13,14 @@ if TYPE_CHECKING:
     from eqsat.api.files import convert as convert
     from eqsat.api.files import load as load
     from eqsat.api.files import save as save
+    from eqsat.api.jit.decorator import jit as jit
     from eqsat.api.models import price as price
     from eqsat.api.optimize import Result as Result
     from eqsat.api.optimize import optimize as optimize
     from eqsat.api.rules import verify as verify
+    from eqsat.api.vs_xla import vs_xla as vs_xla
     from eqsat.errors import EqsatError as EqsatError
+    from eqsat.errors import NotOptimizedWarning as NotOptimizedWarning
     from eqsat.ir import Mesh as Mesh
     from eqsat.ir import Program as Program
 
@@ -26,6 +29,9 @@ __version__ = "0.1.0"
 # Imported on first use, so that ``eqsat --help`` does not wait for numpy, egglog or JAX.
 _HOMES = {
     "EqsatError": "errors",
+    "NotOptimizedWarning": "errors",
+    "jit": "api.jit.decorator",
+    "vs_xla": "api.vs_xla",
     "Mesh": "ir",
     "Program": "ir",
     "build": "api.builder",

@@ -17,3 +17,7 @@ class DoesNotFit(EqsatError):
     """No program was found within a memory limit."""
 
     least_peak_bytes: int
+
+
+class NotOptimizedWarning(UserWarning):
+    """``jit`` runs a function as ``jax.jit`` would. The message says why."""

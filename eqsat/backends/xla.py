@@ -20,12 +20,16 @@ _LONGEST_CAUSE = 200
 def run(job: Job) -> Outcome:
     if job.block.effects:
         raise Unsupported("the xla backend does not run side effects")
+    text = module(job.block, job.ranks, job.surroundings)
     if job.surroundings.replicas or job.ranks == 1:
-        text = _replicated(job.block, job.ranks, job.surroundings)
         return Outcome(_call("execute", text, 1, job.ranks, job.inputs), [])
-    text = _partitioned(job.block, job.ranks, job.surroundings)
     results = _call("execute", text, job.ranks, 1, [[x[None] for x in held] for held in job.inputs])
     return Outcome([[x[0, ...] for x in held] for held in results], [])
+
+
+def module(block: Block, ranks: int, around: Surroundings) -> str:
+    """A module that XLA compiles, in which each rank has tensors of its own."""
+    return (_replicated if around.replicas or ranks == 1 else _partitioned)(block, ranks, around)
 
 
 def run_file(program: ir.Program, inputs: Sequence[PerRank]) -> list[Array]:

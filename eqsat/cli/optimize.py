@@ -21,6 +21,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="compare the result with the input, and exit as eqsat check would",
     )
+    parser.add_argument(
+        "--vs-xla",
+        action="store_true",
+        help="also compile input and output with XLA, and report what each costs after that",
+    )
     files.add_format_option(parser)
     files.add_reading_options(parser)
     pricing.add_model_options(parser)
@@ -57,6 +62,11 @@ def run(options: argparse.Namespace) -> int:
     figures, report = result.as_dict(), str(result)
     if verdict is not None:
         figures["check"], report = vars(verdict), f"{report}\ncheck: {verdict}"
+    if options.vs_xla:
+        from eqsat.api.vs_xla import vs_xla
+
+        compiled = vs_xla(result)
+        figures["vs_xla"], report = compiled.as_dict(), f"{report}\n\n{compiled}"
     report = json.dumps(figures, indent=2) if options.json else report
     print(report, file=sys.stderr if options.output == "-" else sys.stdout)
     return 0 if verdict is None else verdict.exit_code

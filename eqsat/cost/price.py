@@ -23,14 +23,20 @@ class _Run(NamedTuple):
 
 def price(block: Block, model: CostModel, donated: frozenset[int] = frozenset()) -> Cost:
     work, temporaries, overlapped = _run(block, model, donated)
+    peak = held_bytes(block, donated) + temporaries
+    return cost_of(work, model, peak, overlapped if model.overlaps else None)
+
+
+def cost_of(work: Counter[Work], model: CostModel, peak: int, time: float | None = None) -> Cost:
+    """Without ``time``, each piece of work waits for the one before."""
     transfers = {w: n for w, n in work.items() if isinstance(w, Transfer)}
     cost = Cost(
-        time_us=overlapped if model.overlaps else sum(n * model.time(w) for w, n in work.items()),
+        time_us=sum(n * model.time(w) for w, n in work.items()) if time is None else time,
         comm_us=sum(n * model.time(w) for w, n in transfers.items()),
         wire_bytes=round(sum(n * w.wire_bytes for w, n in transfers.items())),
         collectives=sum(transfers.values()),
         kernels=work.total() - sum(transfers.values()),
-        peak_bytes=held_bytes(block, donated) + temporaries,
+        peak_bytes=peak,
         objective=_charge(work, model),
     )
     return replace(cost, objective=model.objective(cost))

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from eqsat.cost import Cost
 from eqsat.report.kernels import kernel_lines
 
 if TYPE_CHECKING:
@@ -34,13 +35,17 @@ ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
-def summary(result: "Result") -> str:
+def table(first: Cost, second: Cost) -> list[str]:
     lines = [f"{'':16}{'before':>12}{'after':>12}{'change':>9}"]
     for key, (label, spell) in ROWS.items():
-        before, after = getattr(result.before, key), getattr(result.after, key)
+        before, after = getattr(first, key), getattr(second, key)
         change = f"{after / before - 1:+.1%}" if before and after != before else ""
         lines.append(f"{label:16}{spell(before):>12}{spell(after):>12}{change:>9}".rstrip())
-    lines.append("")
+    return lines
+
+
+def summary(result: "Result") -> str:
+    lines = [*table(result.before, result.after), ""]
     lines += [
         line for text in remarks(result) for line in textwrap.wrap(text, 96, subsequent_indent="  ")
     ]

@@ -1,0 +1,1 @@
+"""``eqsat.jit``: ``jax.jit``, with the search between lowering and compiling."""

@@ -1,0 +1,66 @@
+"""Optimizes the modules of one function, and says so when it cannot."""
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+
+from eqsat.api.optimize import Result, optimize
+from eqsat.errors import EqsatError, NotOptimizedWarning, Unsupported
+from eqsat.formats import jax_private
+from eqsat.formats.stablehlo.module import read_regions
+
+_REMEMBERED = 4  # signatures often share a module, but a result keeps its e-graphs alive
+
+
+class Rewriter:
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        optimize("module {}", **options)  # so that a bad option is an error here, not a warning
+        self.name, self._options = name, options
+        self._said: set[str] = set()
+        self._search = functools.lru_cache(_REMEMBERED)(self._search_again)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def result(self, lowered: Any, *, regions: bool = False) -> Result:
+        """With ``regions``, nothing outside ``shard_map`` is touched."""
+        if self._options.get("time_limit") is not None and jax.process_count() > 1:
+            raise EqsatError("hosts would disagree under a time_limit, and deadlock; use effort")
+        return self._search(lowered.as_text(debug_info=True), regions)
+
+    def lowered(self, lowered: Any) -> Any:
+        """The optimized ``Lowered``, or the same one."""
+
+        def rewrite() -> Any:
+            result = self.result(lowered)
+            if result.changed:
+                return jax_private.with_module(lowered, str(result.program))
+            if result.input.notes:
+                raise Unsupported("; ".join(result.input.notes))
+            return lowered
+
+        return self.attempt(rewrite) or lowered
+
+    def attempt(self, action: Callable[[], Any]) -> Any:
+        """What ``action`` returns; if it fails, None and a warning."""
+        try:
+            return action()
+        except (OSError, MemoryError):
+            raise  # other hosts may have succeeded, and would then run another program
+        except EqsatError as problem:
+            self.warn(str(problem))
+        except Exception as problem:
+            self.warn(f"internal error: {type(problem).__name__}: {str(problem)[:300]}")
+        return None
+
+    def warn(self, reason: str) -> None:
+        if reason not in self._said:
+            self._said.add(reason)
+            message = f"eqsat.jit runs {self.name} unchanged: {reason}"
+            warnings.warn(message, NotOptimizedWarning, stacklevel=2)
+
+    def _search_again(self, text: str, regions: bool) -> Result:
+        return optimize(read_regions(text) if regions else text, **self._options)
