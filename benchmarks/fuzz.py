@@ -10,12 +10,14 @@ import sys
 import time
 import traceback
 from collections import Counter
+from collections.abc import Sequence
 
 import eqsat
 from eqsat.checking.programs import random_function
 from eqsat.cost import CostModel, Transfer, Work
 from eqsat.formats import eqs
 from eqsat.formats.stablehlo.module import frame_for
+from eqsat.rewrite import Rule
 from eqsat.rules import builtin
 
 XLA_EVERY = 50  # seeds
@@ -41,10 +43,10 @@ class RandomCosts(CostModel):
         return self.kernel * (launch * work.launches + byte * (work.bytes + work.matrix_flops))
 
 
-def trial(seed: int, show: bool = False) -> tuple[str, str | None]:
+def trial(seed: int, show: bool = False, rules: Sequence[Rule] = ()) -> tuple[str, str | None]:
     """What became of one program, and the fault if there was one."""
-    rng = random.Random(f"options {seed}")
-    function = random_function(seed, builtin())
+    rng, rules = random.Random(f"options {seed}"), rules or builtin()
+    function = random_function(seed, rules)
     route = rng.choice(["stablehlo", "stablehlo", "text", "eqs"])
     numerics = rng.choice(["exact", "reassociate", "reassociate"])
     original = eqsat.Program(
@@ -56,6 +58,7 @@ def trial(seed: int, show: bool = False) -> tuple[str, str | None]:
         eqsat.load(str(original)) if route == "text" else original,
         cost=RandomCosts(seed),
         numerics=numerics,
+        rules=rules,
         memory_limit=rng.choice([None, 1 << 40, 1 << 40]),
     )
     if show:

@@ -107,6 +107,11 @@ def test_a_slice_of_a_product_keeps_every_bit():
     assert eqsat.check(eqs(a, params, "x=64"), eqs(b, params, "x=64"), numerics="exact")
 
 
+def test_exact_numerics_see_the_sign_of_zero():
+    a, b = eqs("x + 0", "x: f32[16]"), eqs("x", "x: f32[16]")
+    assert eqsat.check(a, b, numerics="exact").reason.endswith("(special inputs)")
+
+
 def test_only_large_inputs_show_a_missing_clip():
     assert eqsat.check(eqs("minimum(x, 6)"), eqs("x")).reason.endswith("(large inputs)")
 

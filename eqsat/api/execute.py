@@ -50,9 +50,9 @@ def run(
     return [np.array(x[0]) if len(x) == 1 else list(map(np.array, x)) for x in results]
 
 
-def fits(program: Source) -> bool:
+def fits(program: Source, numerics: Numerics | str = Numerics.REASSOCIATE) -> bool:
     """Whether a program is small enough for ``check`` to run it."""
-    return not any(map(too_large, load(program).functions))
+    return not any(too_large(f, numerics == Numerics.EXACT) for f in load(program).functions)
 
 
 def check(

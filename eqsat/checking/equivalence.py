@@ -67,7 +67,7 @@ def compare(a: Subject, b: Subject, seed: int = 0) -> Verdict:
     if why := _signatures_differ(a.function, b.function):
         return Verdict("different", why)
     try:
-        if why := too_large(a.function) or too_large(b.function):
+        if why := too_large(a.function, a.exact) or too_large(b.function, b.exact):
             raise Unsupported(f"too large to run: {why}")
         verdict = _Comparison(a, b, seed).verdict()
     except Unsupported as problem:
@@ -111,11 +111,13 @@ class _Comparison:
         self.a, self.b, self.rng = a, b, np.random.default_rng(abs(seed))
         self.positive = inputs.under_roots(a.function.body)
         self.open_loop = any(inputs.has_open_loop(x.function.body) for x in (a, b))
+        self.unstable: set[inputs.Trial] = set()  # on which rounding decides a result
         self.unsettled = set(range(len(a.block.results)))
 
     def verdict(self) -> Verdict:
         a, b = self.a, self.b
-        for trial in inputs.TRIALS:
+        trials = inputs.TRIALS + (inputs.SPECIAL,) * (a.exact and not self.open_loop)
+        for trial in trials:
             if self.open_loop and trial.integers is None:
                 trial = trial._replace(integers=100)
             first, second = (x.job(xs) for x, xs in zip((a, b), self.draw(trial), strict=True))
@@ -127,14 +129,16 @@ class _Comparison:
                 found = backends.run(second, b.backend)
             except Deadlock as hang:
                 return Verdict("different", f"the second would hang: {hang}")
-            if (verdict := self.judge(first, expected, found)) is not None:
+            if (verdict := self.judge(trial, first, expected, found)) is not None:
                 return replace(verdict, reason=f"{verdict.reason} ({trial.name} inputs)")
         if self.unsettled:
             why = f"result {min(self.unsettled)} is never a number, or never stable under rounding"
             return Verdict("cannot tell", why)
         how = "bit for bit" if a.exact else f"within {tolerance.TOLERANCE:g} in double precision"
         where = f"{b.ranks} rank{'s' * (b.ranks > 1)} ({b.backend})"
-        return Verdict("equal", f"{len(inputs.TRIALS)} sets of inputs agree {how}, on {where}")
+        but = f"; in {len(self.unstable)}, a result that rounding decides is left out"
+        agree = f"{len(trials)} sets of inputs agree {how}, on {where}"
+        return Verdict("equal", agree + but * bool(self.unstable))
 
     def draw(self, trial: inputs.Trial) -> tuple[list[PerRank], list[PerRank]]:
         """The arguments of each function."""
@@ -163,7 +167,9 @@ class _Comparison:
                 )
         return arguments
 
-    def judge(self, job: Job, expected: Outcome, found: Outcome) -> Verdict | None:
+    def judge(
+        self, trial: inputs.Trial, job: Job, expected: Outcome, found: Outcome
+    ) -> Verdict | None:
         shaken: list[Outcome] = []
         for i, (first, second) in enumerate(zip(expected.results, found.results, strict=True)):
             wanted = self.placed(i, first)
@@ -181,6 +187,8 @@ class _Comparison:
                 if max(map(tolerance.distance, wanted, second)) <= _MARGIN * noise:
                     if noise < tolerance.TOLERANCE:  # terms that cancel leave only their rounding
                         self.unsettled.discard(i)
+                    else:
+                        self.unstable.add(trial)
                     continue
             index = tuple(np.argwhere(wrong[rank])[0].tolist())
             x, y = (widen_array(x[rank])[index].item() for x in (wanted, second))

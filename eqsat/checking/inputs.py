@@ -26,6 +26,9 @@ TRIALS = (
     Trial("tied, positive", 0.5, 2, signed=False, ties=True),
     Trial("positive", 0.3, 64, signed=False),
 )
+# Only an exact rewrite has to keep these. Zeros are most of them, so that not everything is NaN.
+SPECIAL = Trial("special", 1.0, 1)
+_SPECIAL = [0.0, -0.0] * 20 + [1.0, -1.0] * 4 + [np.inf, -np.inf, np.nan]
 
 
 def draw(type: Type, trial: Trial, rng: np.random.Generator, positive: bool = False) -> Array:
@@ -41,6 +44,8 @@ def draw(type: Type, trial: Trial, rng: np.random.Generator, positive: bool = Fa
         values = rng.integers(0, 2, shape)
     elif dtype.kind == "complex":
         values = trial.scale * (rng.normal(size=shape) + 1j * rng.normal(size=shape))
+    elif dtype.is_float and trial is SPECIAL:
+        values = rng.choice(_SPECIAL, shape)
     elif dtype.is_float:
         values = rng.choice([-2, -1, 1, 2], shape) if trial.ties else rng.normal(size=shape)
         values = trial.scale * (values if trial.signed and not positive else abs(values))

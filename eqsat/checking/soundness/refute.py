@@ -95,9 +95,10 @@ class Counterexample:
     def simplified(self) -> "Counterexample":
         """The same with as many elements as possible 0 or 1."""
         best = self
+        divides = any(isinstance(x.op, ir.Divide | ir.Remainder) for x in self.case.block.values)
         places = [(i, at) for i, x in enumerate(self.inputs) for at in (..., *np.ndindex(x.shape))]
         for i, at in places[:_SIMPLIFICATIONS]:
-            for simple in (0, 1):
+            for simple in (1,) if divides else (0, 1):
                 inputs = [x.copy() for x in best.inputs]
                 inputs[i][at] = simple
                 if inputs[i].tobytes() == best.inputs[i].tobytes():
