@@ -11,6 +11,7 @@ class Bytes(Ring):
     """Fewest bytes on the wire."""
 
     name = "bytes"
+    transfer_bias = 1
     unit = "bytes"
 
     def charge(self, work: Work) -> float:
@@ -25,6 +26,7 @@ class Latency(Ring):
     """Fewest rounds of messages."""
 
     name = "latency"
+    transfer_bias = 1
     unit = "rounds"
 
     def charge(self, work: Work) -> float:
@@ -39,6 +41,7 @@ class Memory(Ring):
     """Least peak memory."""
 
     name = "memory"
+    transfer_bias = 1
     unit = "bytes"
     weighs_memory = True
 

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -17,10 +18,10 @@ from eqsat.api.models import (
 )
 from eqsat.api.optimize import Result
 from eqsat.api.quantities import memory_bytes, sweep_range
-from eqsat.cost import Cost, CostModel
+from eqsat.cost import Cost, CostModel, Kernel, Transfer, Work, estimate
 from eqsat.costmodels import MODELS, Measured
 from eqsat.errors import EqsatError
-from eqsat.ir import Program
+from eqsat.ir import Block, Nested, Program, Value
 from eqsat.report import comparison as report
 from eqsat.rewrite import Rule
 from eqsat.search.memory import tradeoffs
@@ -28,6 +29,7 @@ from eqsat.search.optimize import CLEAR_GAIN
 from eqsat.search.settings import Settings
 
 T = TypeVar("T")
+_ALIKE = 0.05  # about the error of a fitted profile
 _BISECTIONS = 8  # of the interval in which the best program changes
 
 
@@ -133,7 +135,7 @@ class Saturated:
             return cost_model(type(model), base.scaled(**{parameter: factor}))
 
         models = [under(factor) for factor in factors]
-        found = list(dict.fromkeys([self.first.input, *(self.extract(m).program for m in models)]))
+        found = self._candidates(models)
         costs = [tuple(price_under(x, m) for m in models) for x in found]
         winners = _steady(costs)
         shown = list(dict.fromkeys([0, *winners]))
@@ -163,14 +165,13 @@ class Saturated:
         """Extract under each model on each hardware: by default, all the built-in models."""
         return self._compare(_models(cost, hardware), pareto, sweep)
 
+    @optimizing.without_cycle_collection()
     def _compare(self, models: dict[str, CostModel], pareto: bool, what: str | None) -> Comparison:
         given, leading = self.first.input, next(iter(models.values()))
         hardware = getattr(leading, "hardware", None)
         swept = self.sweep(what, type(leading), hardware) if what else None
         front = self.pareto(leading) if pareto else ()
-        known = self.first.settings.model
-        results = (self.first if m is known else self.extract(m) for m in models.values())
-        found = list(dict.fromkeys([given, *(result.program for result in results)]))
+        found = self._candidates(models.values())
         # Extraction sums estimates, so by a model's full price another's find may be the better.
         costs = {x: {name: price_under(x, m) for name, m in models.items()} for x in found}
         best = {name: _best(found, [costs[x][name] for x in found]) for name in models}
@@ -188,11 +189,26 @@ class Saturated:
             swept,
         )
 
+    def _candidates(self, models: Iterable[CostModel]) -> list[Program]:
+        """The input and each model's find. Models that weigh the work alike share an extraction."""
+        first, found = self.first, [self.first.input, self.first.program]
+        heads = Counter(v.head for x in found for f in x.functions for v in _values(f.body))
+        work = [(piece, count) for head, count in heads.items() for piece in estimate(head)]
+        seen: list[tuple[bool, list[float]]] = []
+        for model in (first.settings.model, *models):
+            charges = [count * model.charge(piece) for piece, count in work]
+            if any(lean == model.weighs_memory and _alike(work, charges, x) for lean, x in seen):
+                continue
+            if seen:
+                # The memory that a choice takes is for the comparison to show, not to limit.
+                settings = replace(self._settings(model), memory_limit=math.inf)
+                found.append(optimizing.search_program(first.input, settings).program)
+            seen.append((model.weighs_memory, charges))
+        return list(dict.fromkeys(found))
+
     def _settings(self, model: CostModel) -> Settings:
         settings = self.first.settings
-        return replace(
-            settings, model=model, saturate_again=False, seconds=type(settings.seconds)()
-        )
+        return replace(settings, model=model, saturate_again=False, seconds=Counter())
 
 
 def saturate(
@@ -246,6 +262,22 @@ def _models(
     if not models:
         raise EqsatError("there is nothing to compare: give at least one model and one hardware")
     return models
+
+
+def _values(block: Block) -> Iterator[Value]:
+    for value in block.values:
+        yield value
+        for region in value.op.regions if isinstance(value.op, Nested) else ():
+            yield from _values(region)
+
+
+def _alike(work: Sequence[tuple[Work, int]], a: Sequence[float], b: Sequence[float]) -> bool:
+    """Whether two lists of charges agree, on the collectives and on the kernels."""
+    for kind in (Transfer, Kernel):
+        pairs = [(x, y) for (piece, _), x, y in zip(work, a, b, strict=True) if type(piece) is kind]
+        if sum(abs(x - y) for x, y in pairs) > _ALIKE * sum(x for x, _ in pairs):
+            return False
+    return True
 
 
 def _listed(given: object) -> Sequence[Any]:

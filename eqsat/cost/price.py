@@ -1,9 +1,9 @@
 """The price of a whole block: its kernels and collectives, through loops and branches."""
 
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from eqsat import ir
 from eqsat.cost.launches import Launch, launches
@@ -15,15 +15,26 @@ from eqsat.ir.loops import counter
 UNKNOWN_TRIPS = 8  # for a loop that does not count its iterations
 
 
+class _Plan(NamedTuple):
+    """All of a block's price that no model changes."""
+
+    order: list[Launch]
+    temporaries: int
+    work: Counter[Work]  # without that of its loops and branches
+
+
+_PLANS: WeakKeyDictionary[Block, dict[frozenset[int], _Plan]] = WeakKeyDictionary()
+
+
 class _Run(NamedTuple):
     work: Counter[Work]
-    temporaries: int
     overlapped_us: float  # only for a model that overlaps
 
 
 def price(block: Block, model: CostModel, donated: frozenset[int] = frozenset()) -> Cost:
-    work, temporaries, overlapped = _run(block, model, donated)
-    peak = held_bytes(block, donated) + temporaries
+    plan = _plan(block, donated)
+    work, overlapped = _run(plan, model)
+    peak = held_bytes(block, donated) + plan.temporaries
     return cost_of(work, model, peak, overlapped if model.overlaps else None)
 
 
@@ -51,28 +62,43 @@ def _charge(work: Counter[Work], model: CostModel) -> float:
     return sum(n * model.charge(w) for w, n in work.items())
 
 
-def _run(block: Block, model: CostModel, donated: Collection[int]) -> _Run:
-    found = launches(block, donated)
-    work = Counter([w for launch in found for w in launch.work])
-    nested = {launch: _nested(launch.nested, model) for launch in found if launch.nested}
+def _plan(block: Block, donated: frozenset[int]) -> _Plan:
+    plans = _PLANS.setdefault(block, {})
+    if donated not in plans:
+        found = launches(block, donated)
+        inside = {
+            launch: max(_plan(*region).temporaries for region in _regions(launch.nested))
+            for launch in found
+            if launch.nested
+        }
+        work = Counter([w for launch in found for w in launch.work])
+        plans[donated] = _Plan(*schedule(found, inside), work)
+    return plans[donated]
+
+
+def _regions(value: Value) -> list[tuple[Block, frozenset[int]]]:
+    """Each with the parameters that it may overwrite: a loop updates its state in place."""
+    assert isinstance(value.op, ir.Nested)
+    loop = isinstance(value.op, ir.While)
+    return [(region, frozenset(range(len(region.params) * loop))) for region in value.op.regions]
+
+
+def _run(plan: _Plan, model: CostModel) -> _Run:
+    nested = {launch: _nested(launch.nested, model) for launch in plan.order if launch.nested}
+    work = plan.work.copy()
     for inner in nested.values():
         work.update(inner.work)
-    order, peak = schedule(found, {launch: inner.temporaries for launch, inner in nested.items()})
-    return _Run(work, peak, _critical_path(order, nested, model) if model.overlaps else 0)
+    return _Run(work, _critical_path(plan.order, nested, model) if model.overlaps else 0)
 
 
 def _nested(value: Value, model: CostModel) -> _Run:
-    """Every trip of a loop, whose state is updated in place, or the dearest branch."""
-    assert isinstance(value.op, ir.Nested)
-    loop = isinstance(value.op, ir.While)
-    runs = [_run(r, model, range(len(r.params) * loop)) for r in value.op.regions]
-    temporaries = max(run.temporaries for run in runs)
-    if not loop:
-        dearest = max(runs, key=lambda run: _charge(run.work, model))
-        return dearest._replace(temporaries=temporaries)
+    """Every trip of a loop, or the dearest branch."""
+    runs = [_run(_plan(*region), model) for region in _regions(value)]
+    if not isinstance(value.op, ir.While):
+        return max(runs, key=lambda run: _charge(run.work, model))
     times, work = trips(value), runs[0].work + runs[1].work
     overlapped = times * sum(run.overlapped_us for run in runs)
-    return _Run(Counter({w: n * times for w, n in work.items()}), temporaries, overlapped)
+    return _Run(Counter({w: n * times for w, n in work.items()}), overlapped)
 
 
 def _critical_path(order: list[Launch], nested: dict[Launch, _Run], model: CostModel) -> float:

@@ -60,16 +60,16 @@ def _search(function: Function, settings: Settings, memory: float | None) -> Out
 
 def _starts(best: Outcome, function: Function, settings: Settings) -> list[Outcome]:
     """The best program, the input, and what searches find that charge for memory."""
-    before, kept = best.before, replace(settings, saturate_again=False)
+    before = best.before
     found = [best, replace(best, function=function, after=before, stages=[], rules=Counter())]
     if settings.kernels and not is_outlined(function.body):
-        kept = replace(kept, kernels=False)  # kernels would hide the late uses of a gather
-        found.append(_search(function, kept, math.inf))
+        settings = replace(settings, kernels=False)  # kernels would hide the late uses of a gather
+        found.append(_search(function, settings, math.inf))
     if settings.memory_limit and before.peak_bytes <= settings.memory_limit:
-        found.append(_search(function, kept, settings.memory_limit))
-    for pressure in _PRESSURES:
+        found.append(_search(function, settings, settings.memory_limit))
+    for pressure in () if settings.model.weighs_memory else _PRESSURES:
         model = _Lean(settings.model, pressure * before.time_us / max(1, before.peak_bytes))
-        lean = _search(function, replace(kept, model=model), math.inf)
+        lean = _search(function, replace(settings, model=model), math.inf)
         after = price(lean.function.body, settings.model, function.donated)
         found.append(replace(lean, before=before, after=after))
     return list({outcome.function: outcome for outcome in reversed(found)}.values())[::-1]
