@@ -48,22 +48,6 @@ def test_an_unchanged_program_costs_the_same_twice():
     assert "after XLA, compiled for 8 x " in str(found)
 
 
-@pytest.mark.parametrize(
-    ("groups", "first"),
-    [
-        ("{{0,4},{1,5},{2,6},{3,7}}, to_apply=%add.1", [0, 4]),
-        ("{}, to_apply=%add.1", list(range(8))),
-        ("[2,4]<=[8], dimensions={0}", [0, 1, 2, 3]),
-        ("[4,2]<=[2,4]T(1,0), dimensions={0}", [0, 4]),
-        ("mesh['a'=2,'b'=4] {'a'}, to_apply=%add.1", [0, 4]),
-        ("mesh['a'=2,'b'=4] {'b':(1)2}", [0, 2]),
-        ("mesh['a'=4,'b'=2], device_ids=([2,4]T(1,0)) {'b'}", [0, 4]),
-    ],
-)
-def test_every_spelling_of_groups_is_read(groups, first):
-    assert scheduled.first_group(groups, 8).tolist() == first
-
-
 def test_a_loop_counts_its_trips_and_an_asynchronous_pair_counts_once():
     start = "%s = (f32[8], f32[16]) all-gather-start(%p), replica_groups={{0,4},{1,5},{2,6},{3,7}}"
     loop = '%w = f32[8] while(%a), condition=%c, body=%b, "known_trip_count":{"n":"5"}'

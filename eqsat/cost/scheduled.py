@@ -6,13 +6,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from eqsat import ir
 from eqsat.cost.model import CostModel, Kernel, Transfer, Work
 from eqsat.cost.price import UNKNOWN_TRIPS
 from eqsat.errors import Unsupported
-from eqsat.ir import Array, Axes, Digit, Mesh, Reducer
+from eqsat.ir import Axes, Digit, Mesh, Reducer
 
 _BOOKKEEPING = re.compile(
     "parameter|constant|bitcast|tuple|get-tuple-element|opt-barrier|after-all|add-dependency"
@@ -24,7 +22,7 @@ _ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+)\w*)\[([\d,<=]*)\]")
 
 
 class Instruction(NamedTuple):
-    """As XLA's own objects describe it."""
+    """As XLA's own objects describe it, with its groups as lists."""
 
     name: str
     opcode: str
@@ -131,8 +129,8 @@ def _transfer(x: Instruction, sent: int, ranks: int) -> Transfer:
         ends = _numbers(x.find(r"source_target_pairs=\{(.*?\})?\}"))
         pairs = tuple(zip(ends[::2], ends[1::2], strict=True))
         return Transfer(ir.CollectivePermute(everyone, pairs), sent)
-    group = first_group(x.text.partition("replica_groups=")[2], ranks)
-    axes = Axes(tuple(d for d in everyone.digits if d.stride + group.min() in group))
+    group = _numbers(x.find(r"replica_groups=\{(.*?)\}")) or range(ranks)
+    axes = Axes(tuple(d for d in everyone.digits if d.stride + min(group) in group))
     if axes.size != len(group):  # no axes of a mesh: take its members to be neighbours
         axes = Axes((Digit(1, len(group)),))
     match x.kind:
@@ -145,30 +143,6 @@ def _transfer(x: Instruction, sent: int, ranks: int) -> Transfer:
         case "all-to-all":
             return Transfer(ir.AllToAll(axes, 0, 0), sent)
     raise Unsupported(f"XLA's module has a {x.kind}, for which cost models have no price")
-
-
-def first_group(groups: str, ranks: int) -> Array:
-    """The ranks of one group, from a list, an iota, or axes of a mesh."""
-    if mesh := re.match(r"mesh\[(.*?)\](?:, device_ids=\((.*?)\))? \{(.*?)\}", groups):
-        shape = Mesh(tuple((name, int(n)) for name, n in re.findall(r"'(.*?)'=(\d+)", mesh[1])))
-        axes = Axes()
-        for name, before, size in re.findall(r"'(.*?)'(?::\((\d+)\)(\d+))?", mesh[3]):
-            part = shape.sub_axis(name, int(before), int(size)) if size else shape[name]
-            axes += Axes((Digit(1, int(size)),)) if part is None else part
-        members = axes.groups(ranks)[0]
-        return np.asarray(_devices(mesh[2])[members] if mesh[2] else members)
-    if iota := re.match(r"\[\d+,(\d+)\]<=(\S+)", groups):
-        return _devices(iota[2])[: int(iota[1])]
-    return np.array(_numbers(groups.partition("}")[0]) or range(ranks))
-
-
-def _devices(order: str) -> Array:
-    """``[2,4]T(1,0)`` is the numbers in that shape, transposed. Anything else is a list."""
-    if not order.startswith("["):
-        return np.array(_numbers(order))
-    shape, _, transposition = map(_numbers, order.partition("T"))
-    grid = np.arange(math.prod(shape)).reshape(shape)
-    return (grid.transpose(transposition) if transposition else grid).ravel()
 
 
 def _numbers(text: str) -> list[int]:

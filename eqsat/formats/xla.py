@@ -18,6 +18,8 @@ from typing import Any
 import numpy as np
 from jaxlib import _jax, xla_client
 
+from eqsat.formats import hlo_groups
+
 _hlo = import_module("jaxlib._hlo" if find_spec("jaxlib._hlo") else "jaxlib._jax")
 _H100 = b'device_description_str: "NVIDIA H100 80GB HBM3"\n'
 _RUN_SECONDS = 120
@@ -115,7 +117,7 @@ def schedule(text: str, partitions: int, replicas: int, per_node: int) -> tuple[
     def describe(x: Any) -> tuple[Any, ...]:
         opcode = re.sub("(?=[A-Z])", "-", x.opcode.name).lower().removeprefix("k-")
         opcode = opcode.replace("optimization-", "opt-")
-        return x.name, opcode, [operand.name for operand in x.operands()], x.to_string()
+        return x.name, opcode, [y.name for y in x.operands()], hlo_groups.listed(x.to_string())
 
     computations = [(c.name, list(map(describe, c.instructions()))) for c in module.computations()]
     entry = re.findall(r"^ENTRY %?(\S+)", module.to_string(), re.MULTILINE)[0]
@@ -190,6 +192,7 @@ def hlo_to_stablehlo(text: str) -> bytes:
             f"was parsing {line}:1: error: a constant's elements are left out;"
             " dump it with --xla_dump_large_constants=true"
         )
+    text = hlo_groups.without_device_orders(text)
     proto = _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
     return bytes(_jax.mlir.hlo_to_stablehlo(proto))
 
