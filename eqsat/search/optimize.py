@@ -34,6 +34,7 @@ class Outcome:
     before: Cost
     after: Cost
     stages: list[Stage] = field(default_factory=list)
+    too_large: Cost | None = None  # of the last program that only memory ruled out
     rules: Counter[str] = field(default_factory=Counter)
     stop_reason: str = SATURATED
     proven: bool = True  # that no program in any of the e-graphs has a lower estimate
@@ -181,7 +182,10 @@ class _Search:
         cost = self._price(block)
         if cost.comm_us < outcome.after.comm_us * (1 - _CLEAR_TRANSFER_GAIN):
             gain = min(gain, 0)
-        if cost.objective >= outcome.after.objective * (1 - gain) or cost.peak_bytes > self.memory:
+        if cost.objective >= outcome.after.objective * (1 - gain):
+            return False
+        if cost.peak_bytes > self.memory:
+            outcome.too_large = cost
             return False
         outcome.function, outcome.after = self.function.with_body(block), cost
         outcome.stages += stages
