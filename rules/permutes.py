@@ -1,4 +1,4 @@
-"""Collective permutes, and the reshardings that are permutes."""
+"""Collective permutes."""
 
 from typing import TypeAlias
 
@@ -18,7 +18,6 @@ from eqsat.ir import (
     Type,
     Value,
     all_gather,
-    all_slice,
     broadcast,
     collective_permute,
     full,
@@ -30,7 +29,6 @@ from eqsat.rewrite import (
     GROUPED,
     RESTATED,
     WRITTEN,
-    Dim,
     Equal,
     Local,
     Tensor,
@@ -79,26 +77,6 @@ def compose_permutes(x: Tensor, a: Axes, first: Pairs, b: Axes, second: Pairs) -
     return Equal(twice, collective_permute(x, both, _composed(both, a, first, b, second)))
 
 
-@rule(forward=RESTATED, backward=WRITTEN)
-def slice_of_other_gather(x: Tensor, a: Axes, b: Axes, d: Dim) -> Equal:
-    """Moving a sharding to other axes of the same size swaps blocks between ranks."""
-    both = (a + b).sorted()
-    return Equal(
-        all_slice(all_gather(x, a, d), b, d),
-        collective_permute(x, both, _renumbering(both, a + b, b + a)),
-        when=replicated(x, b),
-    )
-
-
-@rule(forward=RESTATED, backward=WRITTEN)
-def slice_of_wider_gather(x: Tensor, a: Axes, b: Axes, d: Dim) -> Equal:
-    """To keep a slice by some of the gathered axes, reorder the blocks and gather only the rest."""
-    reordered = collective_permute(x, a.sorted(), _renumbering(a.sorted(), a, b + (a - b)))
-    return Equal(
-        all_slice(all_gather(x, a, d), b, d), all_gather(reordered, a - b, d), worth=a != b
-    )
-
-
 @rule(forward=GROUPED)
 def permute_by_gather(x: Tensor, axes: Axes, pairs: Pairs) -> Equal:
     """A rank can fetch what every rank holds, and keep what its sender holds."""
@@ -132,8 +110,7 @@ def _is_identity(axes: Axes, pairs: Pairs) -> bool:
     return pairs == tuple((i, i) for i in range(axes.size))
 
 
-@computed
-def _renumbering(within: Axes, old: Axes, new: Axes) -> Pairs:
+def renumbering(within: Axes, old: Axes, new: Axes) -> Pairs:
     """Sends from each position along ``old`` to that position along ``new``."""
     sources, targets = (np.argsort(_members(axes, within)).tolist() for axes in (old, new))
     return tuple(zip(sources, targets, strict=True))
