@@ -4,6 +4,7 @@ from pathlib import Path
 
 import eqsat
 from eqsat import ir
+from eqsat.formats.stablehlo.module import frame_for
 
 trial = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/fuzz.py"))["trial"]
 
@@ -25,3 +26,14 @@ def test_a_bitwise_reduction_does_not_become_a_collective_that_xla_lacks():
     for reducer, reduces in (("add", True), ("xor", False)):
         body = eqsat.optimize(text % reducer).program.main.body
         assert any(isinstance(x.op, ir.Reducing) for x in body.values) == reduces
+
+
+def test_exact_numerics_keep_xlas_own_partition(shared):
+    program = eqsat.load(shared / "workloads/programs/auto_mesh2d_step.small.mlir")
+    assert eqsat.check(program, eqsat.optimize(program, numerics="exact").program, numerics="exact")
+
+
+def test_a_dynamic_slice_of_a_scalar_is_written_so_that_it_can_be_read():
+    (x,) = ir.parameters([ir.Type((), ir.F32)])
+    function = ir.Function("main", ir.Mesh(), ir.Block((x,), (ir.DynamicSlice(())(x),)))
+    assert eqsat.run(frame_for([function]).write((function,)), [3]) == [3]

@@ -98,7 +98,10 @@ def test_numpy_gives_the_values_that_stablehlos_own_tests_expect(shared):
         for number, case in enumerate(path.read_text().split("// -----")):
             if not EXPECTATION.search(case):
                 continue
-            if not (outcome := replay(case)):
+            # An older JAX cannot parse the newest spelling of these ops, which the IR lacks anyway.
+            if path.stem in ("collective_broadcast", "collective_reduce") or not (
+                outcome := replay(case)
+            ):
                 left[path.stem] += 1
                 continue
             for found, expected in zip(*outcome, strict=True):

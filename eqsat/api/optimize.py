@@ -1,11 +1,12 @@
 """``optimize``, and what it returns."""
 
+import functools
 import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from eqsat.api.files import Source, load, without_cycle_collection
 from eqsat.api.models import HardwareSource, ModelSource, cost_model
@@ -20,6 +21,10 @@ from eqsat.search import memory
 from eqsat.search import optimize as search
 from eqsat.search.saturate import SATURATED
 from eqsat.search.settings import Settings
+
+if TYPE_CHECKING:
+    from eqsat.api.derivation import Derivation, Finding, Step
+    from eqsat.report.obstacles import Obstacle
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,31 @@ class Result:
     @property
     def changed(self) -> bool:
         return self.program.functions != self.input.functions
+
+    @functools.cached_property
+    def _derivation(self) -> "Derivation":
+        from eqsat.api.derivation import Derivation
+
+        return Derivation(self)
+
+    @property
+    def steps(self) -> list["Step"]:
+        """The rewrites that lead from the input to ``program``."""
+        return [step for finding in self._derivation.findings for step in finding.steps]
+
+    @property
+    def findings(self) -> list["Finding"]:
+        """What was wasteful, the largest saving first."""
+        return sorted(self._derivation.findings, key=lambda finding: -finding.saving_us)
+
+    @property
+    def obstacles(self) -> list["Obstacle"]:
+        """What keeps the dearest of the input's remaining collectives where they are."""
+        return self._derivation.obstacles
+
+    def certificate(self) -> str:
+        """The text of a file with which ``eqsat.replay`` checks the result without running it."""
+        return self._derivation.certificate()
 
     def as_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
@@ -165,7 +195,8 @@ def _best_partition(
     """Optimize XLA's partition, and any other that is cheaper as it stands than that becomes."""
     chosen, best = "XLA", memory.optimize(xla, settings)
     baseline, room = best.before, search.MEMORY_GROWTH * best.before.peak_bytes
-    for name, function in (program.partitions or {}).items():
+    others = program.partitions if settings.allows(exact=False) else None  # they split other sums
+    for name, function in (others or {}).items():
         with settings.phase("price"):
             cost = price(function.body, settings.model, function.donated)
         fits = cost.peak_bytes <= (settings.memory_limit or room)

@@ -85,7 +85,9 @@ class _Builder:
     def grow(self, steps: int) -> None:
         s, goal = self.s, len(self.pool) + steps
         moves = [self.apply] * 14 + [self.plant] * 6 + [self.combine] * 3
-        moves += [self.loop, self.loop, self.branch] * (self.depth == 0 or s.chance(0.2))
+        moves += [self.loop, self.loop, self.branch] * (
+            self.depth == 0 or (self.depth == 1 and s.chance(0.2))
+        )
         for _ in range(20 * steps):
             x = s.pick(self.pool[-2:] if s.chance(0.7) else self.pool)
             with suppress(IllTyped):

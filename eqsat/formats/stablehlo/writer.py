@@ -85,6 +85,8 @@ class StablehloWriter(Writer):
             case I.Pad():
                 edges = _arrays(edge_padding_low=op.low, edge_padding_high=op.high)
                 return write("pad", f"{edges}, interior_padding = {array(op.interior)}")
+            case I.DynamicSlice(()):  # MLIR cannot parse what it prints for a scalar
+                return self.name(xs[0])
             case I.DynamicSlice():
                 return write("dynamic_slice", _arrays(slice_sizes=op.sizes))
             case I.DynamicUpdateSlice():
