@@ -6,6 +6,7 @@ Each subcommand is a module here with a docstring (its help), ``EXAMPLE``, ``con
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -47,5 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except EqsatError as problem:
         print(f"eqsat: {problem}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # as in `eqsat ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         return 130

@@ -1,6 +1,7 @@
 """The programs that commands read and write."""
 
 import argparse
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,13 +39,21 @@ def add_format_option(parser: argparse.ArgumentParser, *, required: bool = False
 
 def read(path: str | bytes, options: argparse.Namespace) -> "Program":
     from eqsat.api.files import STANDARD_STREAM, load
+    from eqsat.ir import symbols
 
-    return load(
+    program = load(
         path if path == STANDARD_STREAM or isinstance(path, bytes) else Path(path),
         dims=dict(options.dim),
         mlir_opt=options.mlir_opt,
         split_input_file=options.split_input_file,
     )
+    if options.dim:
+        sizes = (n for f in program.functions for x in f.body.values for n in x.shape)
+        known = dict.fromkeys(name for size in sizes for name in symbols(size))
+        if strays := ", ".join(name for name, _ in options.dim if name not in known):
+            has = ", ".join(known) or "none"
+            print(f"eqsat: {path}: no size is named {strays}; it has {has}", file=sys.stderr)
+    return program
 
 
 def converted(program: "Program", options: argparse.Namespace) -> "Program":

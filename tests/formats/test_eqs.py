@@ -63,6 +63,7 @@ def test_operators_bind_as_in_python():
         ' u = opaque(t, spelling="my.say", attributes="{to = \\"#1\\"}", effect=2,'
         ' results=[foreign("!token")]) v = opaque(spelling="my.ring", attributes="", effect=1)'
         " return u.0, z, q }",
+        "def f(a: f32[2]) { b = a * a keep -b, b return a }",
         "def f(a: f32[2]) { k = stores(tanh(load(a)), load(a) * 2) return store(-load(k.0)), k.1 }",
         'def f() { return f32[3](0.1, -0.0, nan), f32[]("0100c07f"), bf16[2](1e-3), i1[2](1, 0),'
         " ui64[](18446744073709551615), i64[](-9223372036854775807), f32[0]() }",

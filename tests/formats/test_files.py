@@ -48,7 +48,8 @@ def test_the_format_is_told_from_the_content_however_the_file_was_saved(format, 
 def test_a_dash_is_standard_input_and_output(monkeypatch, capsys):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(EQS.encode())))
     assert main(["optimize", "-", "-o", "-", "--to", "hlo"]) == 0
-    assert "reduce-scatter" in (out := capsys.readouterr().out) and out.startswith("HloModule")
+    out = capsys.readouterr().out
+    assert out.startswith("HloModule") and "reduce-scatter" in out
 
 
 @pytest.mark.parametrize("portable", [False, True])
@@ -95,8 +96,9 @@ def test_what_is_no_program_is_refused(tmp_path):
 
 def test_dim_gives_a_dynamic_size_its_hint(tmp_path, capsys):
     (tmp_path / "in").write_text(MLIR)
-    main(["convert", str(tmp_path / "in"), "--to", "eqs", "--dim", "n0=100"])
-    assert "size(n0=100)" in (text := capsys.readouterr().out)
+    main(["convert", str(tmp_path / "in"), "--to", "eqs", "--dim", "n0=100", "--dim", "b=2"])
+    text, warning = capsys.readouterr()
+    assert "size(n0=100)" in text and "no size is named b; it has n0" in warning
     assert eqsat.load(text, dims={"n0": 3}).main.body.params[0].type.bytes == 12
     with pytest.raises(EqsatError, match="positive"):
         eqsat.load(MLIR, dims={"n0": 0})

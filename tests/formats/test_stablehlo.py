@@ -15,7 +15,7 @@ import eqsat
 from eqsat import ir
 from eqsat.formats import worker
 from eqsat.formats.mlir.context import parse
-from eqsat.formats.stablehlo import shardy, writer
+from eqsat.formats.stablehlo import groups, shardy
 
 
 def mesh(**sizes):
@@ -246,7 +246,7 @@ def test_groups_of_a_large_mesh_are_written_as_axes(monkeypatch):
     large = eqsat.convert(SUMS.format(64, 64, 4096), "stablehlo")
     assert len(str(large)) < 4000 and eqsat.load(str(large)) == large
     small = eqsat.load(str(eqsat.convert(SUMS.format(2, 4, 8), "stablehlo")))
-    monkeypatch.setattr(writer, "_MOST_LISTED", 0)
+    monkeypatch.setattr(groups, "_MOST_LISTED", 0)
     text = rewritten(small)
     assert "replica_group_mesh_axes" in text
     assert_xla_agrees(small, text)

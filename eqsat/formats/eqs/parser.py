@@ -145,6 +145,11 @@ class _Rules(Literals):
         I.require(len(values) == len(names), f"{value.type} does not have {len(names)} parts")
         self.scopes[-1].names.update(zip(map(str, names), values, strict=True))
 
+    def keep(self, *written: Operand) -> None:
+        effects = self.scopes[-1].effects
+        for value in _typed(written, None):
+            effects[value] = effects.pop(value, None)  # it moves to the end
+
     def variable(self, name: Token) -> Operand:
         names = self.scopes[-1].names
         if (value := names.get(name)) is not None:

@@ -111,6 +111,9 @@ class _Printer:
             if len(written) > _LONGEST_INLINED or not (cheap or once):
                 known[value] = name, _ = f"v{next(self._numbers)}", _ATOM
                 lines.append(f"{name} = {written}" + f"  # {value.type}" * value.type.is_tensor)
+        implied = tuple(x for x in block.values if isinstance(x.op, I.Nested) and x.op.effectful)
+        if block.effects != implied:
+            lines.append(f"keep {', '.join(known[x][0] for x in block.effects)}")
         lines.append(f"return {', '.join(known[x][0] for x in block.results)}".rstrip())
         self._depth -= 1
         indent = "  " * self._depth

@@ -64,6 +64,8 @@ def _describe(error: Any, source: str) -> str:
     cause = " ".join(first.message.split())[:_LONGEST_CAUSE]
     if OLD_JAX and re.search(r"unknown|unregistered", cause):
         cause += f" (the file may need a newer JAX than {__version__})"
+    if not place and (name := re.search(r'"([^"]+)"', str(first.location))):
+        cause = f"at {name[1]}: {cause}"
     if "redefinition of symbol" in cause:
         cause += " (if `// -----` separates modules, give --split-input-file)"
     return f"{source}{place[1] if place else ''}: {cause}"

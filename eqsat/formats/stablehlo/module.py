@@ -15,8 +15,9 @@ from eqsat.formats.mlir.frame import MlirFrame, hole, punch
 from eqsat.formats.mlir.reader import find
 from eqsat.formats.mlir.writer import quoted, spell_type
 from eqsat.formats.stablehlo import shardy
+from eqsat.formats.stablehlo.groups import replica_groups
 from eqsat.formats.stablehlo.partition import partition
-from eqsat.formats.stablehlo.reader import StablehloReader, replica_groups
+from eqsat.formats.stablehlo.reader import StablehloReader
 from eqsat.formats.stablehlo.writer import StablehloWriter
 from eqsat.ir import (
     Axes,

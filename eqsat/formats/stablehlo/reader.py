@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from eqsat import ir as I
-from eqsat.errors import EqsatError
 from eqsat.formats.mlir.context import ir, stablehlo
 from eqsat.formats.mlir.reader import Reader, Scope
 from eqsat.formats.mlir.symbols import DEFAULT_HINT
+from eqsat.formats.stablehlo.groups import replica_groups
 from eqsat.formats.stablehlo.spelling import GATHER, PLAIN, SCATTER
 from eqsat.ir import Axes, Block, Mesh, Reducer, Type, Value
 
@@ -320,30 +320,6 @@ class StablehloReader(Reader):
 _READERS: dict[str, Callable[[StablehloReader, Any, Any, list[Value], Scope], Results]] = {
     name[1:]: method for name, method in vars(StablehloReader).items() if name.startswith("_")
 }
-
-
-def replica_groups(attribute: Any, symbols: Any) -> I.Array:
-    """A row of device ids for each group."""
-    if isinstance(attribute, ir.DenseElementsAttr):
-        return np.array(attribute)
-    # jaxlib has no accessors for groups that are given as axes of a mesh.
-    described, _, named = str(attribute).rpartition("axes = [")
-    if symbol := re.search(r"mesh = @([\w.$-]+)", described):
-        if symbol[1] not in symbols or "mesh" not in symbols[symbol[1]].attributes:
-            raise EqsatError(f"a collective names @{symbol[1]}, which is no mesh")
-        described = str(symbols[symbol[1]].attributes["mesh"])
-    found = re.findall(r'"([^"]*)"(?:=|, size = )(\d+)', described)
-    mesh, axes = Mesh(tuple((name, int(size)) for name, size in found)), Axes()
-    for name, before, size in re.findall(r'name = "([^"]*)"(?:[^(>]*\((\d+)\)(\d+))?', named):
-        part = mesh.sub_axis(name, int(before), int(size)) if size else mesh[name]
-        if part is None:
-            return np.full((1, 1), -1)
-        axes += part
-    ids = np.arange(mesh.size)
-    if order := re.search(r"device_ids ?= ?(?:dense<)?(\[.*?\]|\"0x\w*\")", described):
-        text = f"dense<{order[1]}> : tensor<{mesh.size}xi64>"
-        ids = np.array(ir.Attribute.parse(text, attribute.context))
-    return np.asarray(ids[axes.groups(mesh.size)])
 
 
 def _get(attributes: Any, name: str) -> Any:

@@ -9,14 +9,13 @@ import numpy as np
 
 from eqsat import ir as I
 from eqsat.errors import Unsupported
-from eqsat.formats.mlir.writer import Writer, array, matrix, quoted
-from eqsat.formats.stablehlo.shardy import references
+from eqsat.formats.mlir.writer import Writer, array, matrix
+from eqsat.formats.stablehlo.groups import spell_groups
 from eqsat.formats.stablehlo.spelling import GATHER, INDEXED, PLAIN, SCATTER
 from eqsat.ir import Axes, Function, Reducer, Type, Value
 
 _PLAIN = {type(op): name for name, op in PLAIN.items()}
 _SIZED = I.Generated | I.Shaped | I.Slice | I.DynamicSlice | I.AllSlice | I.ScatterAdd
-_MOST_LISTED = 256  # devices
 _RETURN = "stablehlo.return"
 _UI32 = I.dtype("ui32")
 _RANK = {
@@ -179,7 +178,7 @@ class StablehloWriter(Writer):
             attributes.append(f"source_target_pairs = {matrix(pairs, 2)}")
         else:
             if op.axes not in self._groups:
-                self._groups[op.axes] = _groups(op.axes, self.mesh)
+                self._groups[op.axes] = spell_groups(op.axes, self.mesh)
             attributes.append(f"replica_groups = {self._groups[op.axes]}")
         if not self.replicas:
             channel = f"#stablehlo.channel_handle<handle = {next(self._channels)}, type = 1>"
@@ -217,21 +216,6 @@ class StablehloWriter(Writer):
         entries = np.array(op.table)[op.axes.positions(self.ranks)]
         table = I.Constant.of(Type((self.ranks,), op.dtype), entries)
         return I.reshape(I.DynamicSlice((1,))(table, *I.parts(_RANK[self.replicas]())), ())
-
-
-def _groups(axes: Axes, mesh: I.Mesh) -> str:
-    """A list of devices, which every version of StableHLO reads, unless that would be long."""
-    if mesh.size <= _MOST_LISTED or not axes:
-        return matrix(axes.groups(mesh.size), axes.size)
-    sizes = (f"#stablehlo.mesh_axis<name = {quoted(name)}, size = {n}>" for name, n in mesh.shape)
-    named = (
-        f"#stablehlo.axis_ref<name = {name}{part and f', sub_axis_info = {part}'}>"
-        for name, part in references(axes, mesh)
-    )
-    return (
-        f"#stablehlo.replica_group_mesh_axes<mesh = #stablehlo.mesh<axes = [{', '.join(sizes)}]>,"
-        f" axes = [{', '.join(named)}]>"
-    )
 
 
 def _arrays(**named: Sequence[object]) -> str:
