@@ -11,6 +11,7 @@ from eqsat.ir import (
     Axes,
     Compare,
     Convert,
+    Head,
     Iota,
     Layout,
     RankTable,
@@ -43,16 +44,16 @@ from eqsat.rules.collectives import stackable
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 
-@rule(forward=RESTATED, backward=RESTATED)
+@rule(forward=ALWAYS, backward=RESTATED)
 def permute_through(f: Local, axes: Axes, pairs: Pairs) -> Equal:
     """An op can run on either side of a permute, unless it changes a left-out rank's zeros."""
     xs = variables(f.op)
-    keeps_zeros = isinstance(f.op.op, Layout | Convert)
+    keeps_zeros = isinstance(f.op.op, Layout | Convert) and all(f.chosen)
     return Equal(
-        f.op(*each(collective_permute, xs, axes, [pairs] * len(xs))),
+        f.op(*each(collective_permute, xs, axes, [pairs if x else None for x in f.chosen])),
         collective_permute(f.op(*xs), axes, pairs),
-        when=len(pairs) == axes.size or keeps_zeros,
-        worth=f.op.op.fusible and len(xs) > 0,
+        when=[replicated(f.others(xs), axes), len(pairs) == axes.size or keeps_zeros],
+        worth=_merges_or_resizes(f.op),
     )
 
 
@@ -84,6 +85,12 @@ def permute_by_gather(x: Tensor, axes: Axes, pairs: Pairs) -> Equal:
     # XLA would turn a dynamic_slice of the gather back into a permute. The sum loses a zero's sign.
     kept = Select()(_is_sender(everyones, axes, pairs), everyones, full(everyones.type, 0))
     return Equal(collective_permute(x, axes, pairs), reduce(kept, (0,)), exact=SUM.exact(x.dtype))
+
+
+@computed
+def _merges_or_resizes(head: Head) -> bool:
+    linear = any(head.op.linear(SUM, *head.operands))
+    return linear or head.type.bytes != max(x.bytes for x in head.operands)
 
 
 @computed

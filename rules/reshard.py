@@ -142,7 +142,7 @@ class _Places:
         self.order = sorted([*local, *rests])
 
     def move(self, leaving: list[Place], arriving: list[Place], op: ir.OnAxes) -> None:
-        """Apply an op on dimension 0, which is the ``leaving`` places before and ``arriving`` after."""
+        """Apply an op on dimension 0, which is first ``leaving`` and then ``arriving``."""
         rest = [place for place in self.order if place not in leaving]
         front = ir.product(self.sizes[place] for place in leaving)
         self.value = op(self._arranged(leaving + rest, (front, *(self.sizes[p] for p in rest))))

@@ -147,14 +147,20 @@ class Linear(Family):
 
 @dataclass(frozen=True)
 class Local(Family):
-    """An op that is a function of its operands on this rank."""
+    """An op that is a function of its operands on this rank, with all or one of them ``chosen``."""
 
     op: Head
+    chosen: tuple[bool, ...]
     ops = tuple(cls for cls in Cut.ops if not issubclass(cls, OnAxes))
+
+    def others(self, xs: Sequence[Value]) -> list[Value]:
+        return [x for x, chosen in zip(xs, self.chosen, strict=True) if not chosen]
 
     @classmethod
     def candidates(cls, seen: Mapping[str, Any], context: Context) -> Iterable[Self]:
-        return [cls(seen["op"])]
+        places = range(len((head := seen["op"]).operands))
+        choices = [(True,) * len(places), *(tuple(i == j for j in places) for i in places)]
+        return [cls(head, chosen) for chosen in dict.fromkeys(choices) if any(chosen)]
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,14 @@ class Lift:
 def _before_anchors(terms: Terms) -> set[Value]:
     """Values upstream of an op to which the sharding matters. After the last, it can stay."""
     useful: set[Value] = set()
+    origin: dict[Value, Value] = {}  # the collective that a chain of fusible ops starts from
+    for value in terms.given:
+        if isinstance(value.op, ir.ReduceScatter | ir.AllToAll):
+            origin[value] = value
+        elif value.op.fusible and (found := [origin[x] for x in value.args if x in origin]):
+            origin[value] = found[0]
+            if len(set(found)) > 1:
+                useful.add(value)  # two collectives meet, and might be one
     for value in reversed(terms.given):
         op, size = value.op, value.type.bytes
         shrinks = bool(value.args) and size < max([x.type.bytes for x in value.args])

@@ -1,0 +1,101 @@
+"""The shapes of program on which unrestrained rules explode."""
+
+import pytest
+from programs import collectives, program
+
+import eqsat
+from eqsat import ir
+from eqsat.api.optimize import configure, for_format
+from eqsat.ir import all_reduce
+from eqsat.search.saturate import saturate
+
+LINE, CUBE = ir.Mesh.of(a=8), ir.Mesh.of(a=2, b=2, c=2)
+
+
+def long_sum(n, plain_first=False):
+    @program(LINE, "f32[64,64] replicated(a)", *["f32[64,64]"] * n)
+    def total(first, *xs):
+        terms = [first] * plain_first + [all_reduce(x, LINE["a"]) for x in xs]
+        return sum(terms[1:], terms[0])
+
+    return total
+
+
+def replicated_stack(n, mesh=LINE):
+    @program(mesh, *[f"f32[64,64] replicated({', '.join(mesh.axes)})"] * (n + 1))
+    def stack(x, *ws):
+        for w in ws:
+            x = x + x @ w
+        return x
+
+    return stack
+
+
+SHAPES = {
+    "a sum of all_reduces": long_sum,
+    "the same after a plain term": lambda n: long_sum(n, True),
+    "a replicated stack": replicated_stack,
+    "the same on three axes": lambda n: replicated_stack(n, CUBE),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_egraph_saturates_in_linear_size(shape):
+    sizes = []
+    for n in (8, 16, 32):
+        given = SHAPES[shape](n)
+        space = saturate(given.main, for_format(configure(), given))
+        assert space.stop_reason == "saturated"
+        sizes.append(space.size)
+    assert sizes[2] - sizes[1] <= 2.05 * (sizes[1] - sizes[0])
+    assert sizes[2] <= 40 * len(given.main.body.values)
+
+
+@pytest.mark.parametrize("plain_first", [False, True])
+def test_a_long_sum_needs_one_reduction(plain_first):
+    result = eqsat.optimize(long_sum(32, plain_first), cost="bytes")
+    assert collectives(result.program) == ["all_reduce"]
+
+
+def blocks(widths):
+    """Two-branch layers, each of which reduces twice where once would do."""
+
+    @program(
+        LINE,
+        "bf16[2048,1024] replicated(a)",
+        *[t for n in widths for t in (f"bf16[1024,{n}]", f"bf16[{n},1024]") * 2],
+    )
+    def stack(x, *ws):
+        for i in range(0, len(ws), 4):
+            a, b = (all_reduce(ir.Tanh()(x @ ws[j]) @ ws[j + 1], LINE["a"]) for j in (i, i + 2))
+            x = ir.Tanh()(x + a + b)
+        return x
+
+    return stack
+
+
+def saving(result):
+    return result.before.time_us - result.after.time_us
+
+
+def test_distinct_layers_save_what_each_saves_alone():
+    widths = range(1024, 1024 + 8 * 32, 8)
+    alone = [eqsat.optimize(blocks([n]), effort=8) for n in widths]
+    assert all(result.proven_optimal for result in alone)
+    assert saving(eqsat.optimize(blocks(widths))) >= 0.99 * sum(map(saving, alone))
+
+
+def test_a_sample_of_repeated_layers_finds_the_saving_in_all():
+    result = eqsat.optimize(blocks([1024] * 200))
+    assert len(result.settings.spaces) > len(result.outcomes[0].spaces)
+    assert result.after.collectives == 200
+
+
+def test_a_deep_program_needs_no_recursion():
+    @program(LINE, "f32[8,8]")
+    def deep(x):
+        for _ in range(3000):
+            x = ir.Tanh()(x)
+        return ir.all_slice(all_reduce(x, LINE["a"]), LINE["a"], 0)
+
+    assert collectives(eqsat.optimize(deep, cost="bytes").program) == ["reduce_scatter"]

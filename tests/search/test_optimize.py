@@ -1,0 +1,105 @@
+"""``eqsat optimize`` as users run it, and on the reference workloads."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import eqsat
+from eqsat.cli import main
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+BLOCK = str(EXAMPLES / "parallel_block.mlir")
+FIGURES = {"time_us", "comm_us", "wire_bytes", "collectives", "kernels", "peak_bytes"}
+
+
+def test_the_report_has_the_table_the_rules_and_why_it_stopped(capsys, tmp_path):
+    assert main(["optimize", BLOCK, "-o", str(tmp_path / "out.mlir")]) == 0
+    report = capsys.readouterr().out
+    for words in ("modelled time", "wire bytes", "peak memory", "all_reduce_through", "saturated"):
+        assert words in report
+    assert (tmp_path / "out.mlir").read_text().count("stablehlo.all_reduce") == 1
+
+
+def test_with_the_program_on_standard_output_the_report_goes_to_standard_error(capfd):
+    assert main(["optimize", BLOCK, "-o", "-", "--json"]) == 0
+    out, err = capfd.readouterr()
+    report = json.loads(err)
+    assert set(report["before"]) == set(report["after"]) == FIGURES
+    assert report["after"]["comm_us"] == pytest.approx(report["before"]["comm_us"] / 2, 1e-3)
+    assert report["stop_reason"] == "saturated" and "proven_optimal" in report
+    assert {"read", "saturate", "extract", "write"} <= set(report["seconds"])
+    assert eqsat.load(out).functions
+
+
+@pytest.mark.parametrize("option", [["--effort", "0"], ["--time-limit", "-1"], ["--cost", "rng"]])
+def test_a_bad_option_is_a_short_error(option, capsys):
+    assert main(["optimize", BLOCK, *option]) == 2
+    assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+def test_an_optimized_program_comes_back_as_it_is():
+    text = str(eqsat.optimize(BLOCK).program)
+    assert str(eqsat.optimize(text).program) == text
+
+
+def test_when_time_is_up_the_input_comes_back_and_the_report_says_so():
+    result = eqsat.optimize(BLOCK, time_limit=0)
+    assert (result.stop_reason, result.proven_optimal) == ("time limit", False)
+    assert not result.changed and "best so far" in str(result)
+
+
+def test_when_the_work_budget_ends_the_result_is_still_sound():
+    result = eqsat.optimize(EXAMPLES / "lora_row.eqs", effort=0.02)
+    assert result.stop_reason == "iteration limit"
+    assert eqsat.check(result.input, result.program)
+
+
+def test_processes_with_different_hash_seeds_write_the_same(shared):
+    source = shared / "workloads/programs/transformer_1.full.mlir"
+    command = [sys.executable, "-m", "eqsat", "optimize", source, "-o", "-"]
+    first, second = (
+        subprocess.run(
+            command, env=os.environ | {"PYTHONHASHSEED": seed}, capture_output=True
+        ).stdout
+        for seed in ("1", "2")
+    )
+    assert first == second and first not in (b"", source.read_bytes())
+
+
+def test_an_interrupt_ends_the_command_without_a_traceback(monkeypatch, tmp_path):
+    monkeypatch.setattr(
+        "eqsat.search.optimize.extract", lambda *_: signal.raise_signal(signal.SIGINT)
+    )
+    assert main(["optimize", BLOCK, "-o", str(tmp_path / "out")]) == 130
+    assert not (tmp_path / "out").exists()
+
+
+TWINS = """grad_accum_scan lora_row mesh2d_step parallel_block prefill_last_token report_xla13307
+report_xla15207_manual ring_attention seq_parallel ulysses_attention vocab_argmax vocab_xent
+zero1_adam auto_lora_row report_xla15207_auto report_xla47945"""
+
+
+@pytest.mark.parametrize("name", TWINS.split())
+def test_the_result_communicates_no_more_than_the_tuned_twin(name, shared):
+    result = eqsat.optimize(shared / f"workloads/programs/{name}.full.mlir")
+    twin = eqsat.price(shared / f"workloads/tuned/{name}.full.mlir")
+    assert result.after.comm_us <= 1.02 * twin.comm_us
+    assert result.after.time_us < result.before.time_us
+    assert result.after.peak_bytes <= 1.15 * result.before.peak_bytes
+
+
+def test_rematerialization_keeps_its_memory(shared):
+    result = eqsat.optimize(shared / "workloads/programs/fsdp_remat.full.mlir")
+    assert result.after.peak_bytes <= 1.02 * result.before.peak_bytes
+
+
+def test_no_trap_is_taken(shared):
+    traps = [p for p in sorted(shared.glob("workloads/traps/*.mlir")) if ".wrong" not in p.name]
+    assert traps
+    for path in traps:
+        assert eqsat.check(path, eqsat.optimize(path, cost="bytes").program), path.name
