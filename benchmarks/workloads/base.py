@@ -89,15 +89,22 @@ def lower(load, size="full"):
         lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=NamedSharding(mesh, a.spec)),
         program.args,
     )
+    function = global_function(load, program, mesh)
+    if not load.auto:
+        return jax.jit(function).trace(*args).lower(**_CPU)
+    outs = jax.tree.map(lambda s: NamedSharding(mesh, s), program.out_specs)
+    with jax.sharding.use_abstract_mesh(mesh):
+        return jax.jit(function, out_shardings=outs).trace(*args).lower(**_CPU)
+
+
+def global_function(load, program, mesh):
+    """The program as a function of whole arrays."""
     if load.auto:
-        outs = jax.tree.map(lambda s: NamedSharding(mesh, s), program.out_specs)
-        with jax.sharding.use_abstract_mesh(mesh):
-            return jax.jit(program.body, out_shardings=outs).trace(*args).lower(**_CPU)
-    mapped = jax.shard_map(
+        return program.body
+    return jax.shard_map(
         program.body,
         mesh=mesh,
         in_specs=specs(program.args),
         out_specs=program.out_specs,
         check_vma=program.check_vma,
     )
-    return jax.jit(mapped).trace(*args).lower(**_CPU)
