@@ -21,6 +21,7 @@ SATURATED, NODE_LIMIT, ITERATION_LIMIT, TIME_LIMIT = (
 _NODES = 20_000  # e-nodes that any program may reach, besides this many for each seeded term:
 _NODES_PER_TERM = 6
 _ITERATIONS = 60
+_SUB_AXES_EFFORT = 2  # from which each axis is also tried in two parts
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,10 @@ def saturate(
     """
     block = function.body
     with settings.phase("seed"):
-        matcher = Matcher(settings, Context(_groups(function, block.values)))
+        matcher = Matcher(settings, Context(_groups(function, block.values, settings)))
         values = [v for v in block.values if focus is None or v in focus]
         terms = restate(values, () if focus is None else set(block.values) - focus, matcher)
-        context = Context(_groups(function, terms.given))
+        context = Context(_groups(function, terms.given, settings))
         if context != matcher.context:
             matcher = Matcher(settings, context)
         seeds, steps = [*terms.seeds, *picks(block, values), *also], []
@@ -110,11 +111,14 @@ def saturate(
         return Space(function, egraph.freeze(), context, tuple(steps), reason)
 
 
-def _groups(function: Function, values: Sequence[Value]) -> tuple[Axes, ...]:
+def _groups(function: Function, values: Sequence[Value], settings: Settings) -> tuple[Axes, ...]:
     """The axes that the program communicates or is sharded over, and those of its mesh."""
     ops = {value.op: None for value in values if isinstance(value.op, ir.OnAxes) and value.args}
     used = [op.axes for op in ops if not isinstance(op, ir.CollectivePermute)]
-    return tuple(axes for axes in dict.fromkeys([*used, *function.mesh.axes.values()]) if axes)
+    named = list(function.mesh.axes.values())
+    if settings.effort >= _SUB_AXES_EFFORT:
+        named += [Axes(part) for axes in named for part in (axes.digits[:1], axes.digits[1:])]
+    return tuple(axes for axes in dict.fromkeys([*used, *named]) if axes)
 
 
 def _hints(function: Function, axes: Axes) -> dict[Value, int]:

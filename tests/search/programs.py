@@ -8,7 +8,7 @@ BALLAST = "f32[16384]"
 
 
 def program(mesh, *inputs):
-    """A decorator like ``eqsat.build``. An unused argument keeps the memory limit out of the way."""
+    """Like ``eqsat.build``, with an unused argument that keeps the memory limit out of the way."""
 
     def trace(body):
         roomy = eqsat.build(mesh, *inputs, BALLAST)(lambda *xs: body(*xs[:-1]))
