@@ -98,6 +98,15 @@ def test_exact_numerics_keeps_a_term_out_of_a_sums_accumulator():
     assert eqsat.optimize(program, numerics="exact").after.kernels == 2
 
 
+@needs_mlir_opt
+def test_a_product_with_a_producer_fused_in_keeps_every_bit():
+    params = x, y = tensors((8, 24), (24, 8))
+    program = unfused(params, exp(x) @ y)
+    result = eqsat.optimize(program, numerics="exact")
+    assert result.after.kernels == 1
+    assert eqsat.check(program, str(result.program), numerics="exact")
+
+
 def test_kernels_survive_eqs_and_dissolve_in_stablehlo():
     params = x, y = tensors((8, 8), (8, 8))
     fused = eqsat.optimize(unfused(params, exp(x), exp(x) * y, ir.reduce(x * y, (0,)))).program

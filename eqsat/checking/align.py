@@ -15,7 +15,7 @@ import numpy as np
 from eqsat import ir
 from eqsat.checking.equivalence import Subject, Verdict, compare
 from eqsat.ir import Block, Function, Size, Type, Value
-from eqsat.ir.nest import quotient
+from eqsat.ir.nest import iteration_space, quotient
 
 _HANDLE = Type((), ir.dtype("i64"))  # stands for a value that is no tensor, such as a memref
 
@@ -23,6 +23,8 @@ _HANDLE = Type((), ir.dtype("i64"))  # stands for a value that is no tensor, suc
 def compare_upstream(a: Subject, b: Subject, seed: int = 0) -> Verdict:
     if (pair := _aligned(a.function, b.function)) is None:
         return Verdict("cannot tell", "they differ in ops that eqsat does not model")
+    if a.exact:
+        pair = _without_dots(pair[0]), _without_dots(pair[1])
     verdict = compare(replace(a, function=pair[0]), replace(b, function=pair[1]), seed)
     values = (*a.function.body.values, *b.function.body.values)
     if not any(isinstance(x.op, ir.Opaque | ir.OpaqueElementwise) for x in values):
@@ -97,6 +99,23 @@ def _some_function(op: ir.OpaqueElementwise, xs: list[Value]) -> Value:
     if op.dtype is ir.BOOL:
         return ir.Compare("gt")(wave, ir.full(wave.type, 0))
     return ir.convert(wave * (1 if op.dtype.is_float else 100), op.dtype)
+
+
+def _without_dots(function: Function) -> Function:
+    """One loop reads as a dot or, with a producer fused in, as a sum. Its order is the same."""
+    block, new = function.body, dict[Value, Value]()
+    for value in block.values:
+        xs = [new[x] for x in value.args]
+        if isinstance(value.op, ir.Dot):
+            domain, _, operands = iteration_space(value)
+            x, y = (
+                ir.broadcast(ir.convert(x, value.dtype), domain, tuple(dims))
+                for x, dims in zip(xs, operands, strict=True)
+            )
+            new[value] = ir.reduce(x * y, tuple(range(value.type.rank, len(domain))))
+        else:
+            new[value] = value.head(*xs)
+    return function.with_body(block.with_roots([new[x] for x in block.roots]))
 
 
 def _bound(function: Function, to: Function) -> Function:

@@ -163,7 +163,7 @@ class Nest:
                     core, order, initial = inner, below, other
                     break
         reduces = is_reduction(core) and (core is result or not self._stored(core))
-        domain, kept, operands = _iteration(core) if reduces else (core.shape, None, [])
+        domain, kept, operands = iteration_space(core) if reduces else (core.shape, None, [])
         if first:
             self.domain = domain
             self.sizes.update({(d,): size for d, size in enumerate(domain)})
@@ -251,7 +251,7 @@ def quotient(size: Size, by: Size) -> Size | None:
     return None
 
 
-def _iteration(reduction: Value) -> tuple[Shape, list[int] | None, list[list[int]]]:
+def iteration_space(reduction: Value) -> tuple[Shape, list[int] | None, list[list[int]]]:
     """A reduction's domain, and which of its dimensions the result and each operand have."""
     op, xs = reduction.op, reduction.args
     if isinstance(op, Reduce | Fold):

@@ -37,7 +37,7 @@ def extract(
         values = _build(chosen, weighed.roots)
         new = {c: chosen[c] for c in values if (c, chosen[c]) not in weighed.given}
         block = space.function.body.with_roots([values[c] for c in weighed.roots])
-        return Extraction(block, proven, _rules(space, new))
+        return Extraction(block, proven, rules_behind(space, new))
 
 
 def _build(chosen: dict[int, Node], roots: list[int]) -> dict[int, Value]:
@@ -52,7 +52,7 @@ def _build(chosen: dict[int, Node], roots: list[int]) -> dict[int, Value]:
     return values
 
 
-def _rules(space: Space, new: dict[int, Node]) -> Counter[str]:
+def rules_behind(space: Space, new: dict[int, Node]) -> Counter[str]:
     """For each new node, a rule that put its head in its class: from the input's, if one did."""
     terms = walk([*(step.target for step in space.steps), *space.function.body.roots])
     written = {space.graph.class_of[x]: x.head for x in terms}

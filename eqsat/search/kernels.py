@@ -20,8 +20,7 @@ from eqsat.ir.outline import is_outlined, is_scalar, outline
 from eqsat.rewrite import Numerics
 from eqsat.search import optimize as algebra
 from eqsat.search.egraph import Node
-from eqsat.search.extract import _rules as rules_behind
-from eqsat.search.extract import extract
+from eqsat.search.extract import extract, rules_behind
 from eqsat.search.history import Extracted, Fused, Stage
 from eqsat.search.optimize import CLEAR_GAIN, MEMORY_GROWTH, Outcome
 from eqsat.search.saturate import Space
