@@ -74,6 +74,23 @@ def test_dropping_a_side_effect_is_a_difference(shared):
     assert "side effects" in eqsat.check(program, silent).reason
 
 
+def test_of_a_file_that_is_modelled_only_in_regions_the_rest_must_be_the_same(shared):
+    text = (shared / "workloads/forms/debug_print.mlir").read_text()
+    end = "return %0 : tensor<8x16xf32>"
+    text = text.replace(end, "%9 = stablehlo.abs %0 : tensor<8x16xf32>\n" + end.replace("%0", "%9"))
+    program = eqsat.load(text)
+    assert not program.whole
+    (f,) = program.functions
+
+    def scaled(factor):
+        body = replace(f.body, results=(f.body.results[0] * factor,))
+        return str(program.with_functions(f.with_body(body)))
+
+    assert eqsat.check(program, scaled(1))
+    assert eqsat.check(program, scaled(2)).outcome == "different"
+    assert eqsat.check(program, scaled(1).replace("o.abs", "o.tanh")).outcome == "cannot tell"
+
+
 def test_a_difference_on_one_replica_is_found_and_located():
     own = (
         "x + broadcast(convert(rank_table(axes=x, table=[0, 1], dtype=i32), dtype=f32), shape=[4])"

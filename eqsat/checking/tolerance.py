@@ -18,6 +18,8 @@ def differing(expected: Array, found: Array, exact: bool) -> Array:
     if expected.dtype.kind == "c":
         real = differing(expected.real, found.real, exact)
         return np.asarray(real | differing(expected.imag, found.imag, exact))
+    if expected.tobytes() == found.tobytes():
+        return np.zeros(expected.shape, bool)
     if not is_float(expected):
         return np.asarray(expected != found)
     a, b = widen_array(expected), widen_array(found)
