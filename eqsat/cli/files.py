@@ -52,7 +52,8 @@ def read(path: str | bytes, options: argparse.Namespace) -> "Program":
         known = dict.fromkeys(name for size in sizes for name in symbols(size))
         if strays := ", ".join(name for name, _ in options.dim if name not in known):
             has = ", ".join(known) or "none"
-            print(f"eqsat: {path}: no size is named {strays}; it has {has}", file=sys.stderr)
+            source = path if isinstance(path, str) else "<bytes>"
+            print(f"eqsat: {source}: no size is named {strays}; it has {has}", file=sys.stderr)
     return program
 
 
