@@ -3,20 +3,25 @@
 import copy
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jax
-from jax._src import config, core, dispatch, pjit, stages, tree_util
-from jax._src.interpreters import batching, mlir, pxla
+from jax._src import api_util, config, core, dispatch, dtypes, pjit, stages, tree_util, util
+from jax._src.interpreters import batching as batching
+from jax._src.interpreters import mlir, pxla
 from jax._src.lib.mlir import ir
 from jax._src.lib.mlir.dialects import func
-from jax._src.util import weakref_lru_cache
 from jaxlib import _jax
-
-__all__ = ["batching", "weakref_lru_cache"]
 
 _SIGNATURES = 4096  # as many as jax.jit keeps
 _FAST_PATH = inspect.signature(pjit._get_fastpath_data).parameters  # they differ between versions
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def per_jaxpr(function: F) -> F:
+    """Cache a function whose first argument is a jaxpr, until ``jax.clear_caches``."""
+    return cast(F, util.weakref_lru_cache(function))
 
 
 class Call:
@@ -58,7 +63,9 @@ class Call:
         constants = executable.shard_const_args(compiled._params.const_args)
         try:
             results = executable.unsafe_call(*constants, *self.args)
-        except pjit.api_util.InternalFloatingPointError as found:  # under jax_debug_nans
+        except dtypes.InvalidInputException as problem:
+            raise TypeError(problem) from None
+        except api_util.InternalFloatingPointError as found:  # under jax_debug_nans
             raise FloatingPointError(f"invalid value ({found.ty}) encountered in jit") from None
         known = {
             "executable": executable,
@@ -73,7 +80,7 @@ class Call:
         return self.unflatten(results), pjit._get_fastpath_data(*map(known.get, _FAST_PATH))
 
 
-@weakref_lru_cache
+@per_jaxpr
 def _as_jaxpr(jaxpr: Any, params: tuple[tuple[str, Any], ...]) -> Any:
     return jax.make_jaxpr(lambda *args: pjit.jit_p.bind(*args, **dict(params)))(*jaxpr.in_avals)
 
@@ -81,7 +88,7 @@ def _as_jaxpr(jaxpr: Any, params: tuple[tuple[str, Any], ...]) -> Any:
 def dispatcher(jitted: Any, miss: Callable[..., tuple[Any, Any]]) -> Any:
     """JAX's C++ dispatcher for ``jitted``'s signatures, which calls ``miss`` for each new one."""
     options = jitted._jit_info
-    return _jax.pjit(  # type: ignore[attr-defined,unused-ignore]
+    return _jax.pjit(
         pjit.fun_name(jitted._fun),
         jitted._fun,
         lambda *args, **kwargs: (*miss(*args, **kwargs), False),

@@ -15,8 +15,15 @@ from eqsat.api.optimize import Result, optimize
 _SEARCH_KEYWORDS = inspect.signature(optimize).parameters
 
 
-class Jitted(jax.stages.Wrapped, Protocol):
-    """What ``jax.jit`` returns, with ``report``. ``lower`` gives the optimized module."""
+class Jitted(Protocol):
+    """What ``jax.jit`` returns, with ``report``."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def __getattr__(self, name: str) -> Any: ...
+
+    def lower(self, *args: Any, **kwargs: Any) -> jax.stages.Lowered:
+        """The optimized module, ready to compile."""
 
     def report(self, *args: Any, **kwargs: Any) -> Result:
         """What the search finds for these arguments. Nothing is compiled, run or donated."""

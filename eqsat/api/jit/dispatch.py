@@ -46,12 +46,13 @@ def optimizing(plain: Any, rewriter: Rewriter, nested: Callable[[Call], Any] | N
             executables[signature] = compile(plain.lower(*args, **kwargs))
         return call.run(executables[signature])
 
+    function = dispatcher(plain, miss)
+
     def clear_cache() -> None:
         executables.clear()
         function._clear_cache()
         plain.clear_cache()
 
-    function = dispatcher(plain, miss)
     # Its name and docstring, and what the methods that JAX gives a jitted function read.
     vars(function).update(vars(plain), clear_cache=clear_cache)
     return function

@@ -16,7 +16,7 @@ from eqsat.api.jit.dispatch import optimizing
 from eqsat.api.jit.rewriter import Rewriter
 from eqsat.errors import Unsupported
 from eqsat.formats import jax_private
-from eqsat.formats.jax_private import Call, batching, weakref_lru_cache
+from eqsat.formats.jax_private import Call, batching, per_jaxpr
 
 Mask: TypeAlias = tuple[bool, ...]
 
@@ -33,7 +33,7 @@ def bind(call: Call, rewriter: Rewriter) -> Any:
     return call.unflatten(call_p.bind(*call.args, jaxpr=call.as_jaxpr(), rewriter=rewriter))
 
 
-@weakref_lru_cache
+@per_jaxpr
 def _jitted(jaxpr: Any, rewriter: Rewriter) -> Any:
     return optimizing(jax.jit(jaxpr_as_fun(jaxpr)), rewriter)
 
@@ -91,7 +91,7 @@ ad.primitive_jvps[call_p] = _jvp
 ad.primitive_transposes[call_p] = _transpose
 
 
-@weakref_lru_cache
+@per_jaxpr
 def _linearize(jaxpr: Any, moving: Mask) -> tuple[Any, Any, list[int]]:
     """The forward and linear jaxprs, and each residual's place in the forward's values."""
     sources: list[int] = []
@@ -123,7 +123,7 @@ def _linearize(jaxpr: Any, moving: Mask) -> tuple[Any, Any, list[int]]:
     return first, _trace(linear, types + tangents), sources
 
 
-@weakref_lru_cache
+@per_jaxpr
 def _transposed(jaxpr: Any, linear: Mask, live: Mask) -> Any:
     known = [type for type, unknown in zip(jaxpr.in_avals, linear, strict=True) if not unknown]
     fixed = tuple(not unknown for unknown in linear)
