@@ -2,13 +2,14 @@
 
 import itertools
 import math
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from eqsat.api import optimize as optimizing
-from eqsat.api.files import Source
+from eqsat.api.files import Source, without_cycle_collection
 from eqsat.api.models import (
     HardwareSource,
     ModelSource,
@@ -26,6 +27,7 @@ from eqsat.report import comparison as report
 from eqsat.rewrite import Rule
 from eqsat.search.memory import tradeoffs
 from eqsat.search.optimize import CLEAR_GAIN
+from eqsat.search.saturate import TIME_LIMIT
 from eqsat.search.settings import Settings
 
 T = TypeVar("T")
@@ -58,6 +60,7 @@ class Comparison:
     programs: dict[str, Program]  # all that it mentions, by label: "input", "A", "B" and so on
     costs: dict[str, dict[str, Cost]]  # of the input and each winner, under each model
     winners: dict[str, str]  # a label for each model
+    stop_reason: str
     front: tuple[Point, ...] = ()  # under the first model, like the sweep
     sweep: Sweep | None = None
 
@@ -92,6 +95,7 @@ class Saturated:
     """A program with its e-graphs, which can be extracted from any number of times."""
 
     first: Result  # under the model that it was saturated with
+    deadline: float = math.inf  # for extractions, on ``time.monotonic``
 
     def extract(
         self,
@@ -165,7 +169,7 @@ class Saturated:
         """Extract under each model on each hardware: by default, all the built-in models."""
         return self._compare(_models(cost, hardware), pareto, sweep)
 
-    @optimizing.without_cycle_collection()
+    @without_cycle_collection()
     def _compare(self, models: dict[str, CostModel], pareto: bool, what: str | None) -> Comparison:
         given, leading = self.first.input, next(iter(models.values()))
         hardware = getattr(leading, "hardware", None)
@@ -185,6 +189,7 @@ class Saturated:
             {label: x for x, label in labels.items()},
             {labels[x]: costs[x] for x in (given, *best.values())},
             {name: labels[x] for name, x in best.items()},
+            TIME_LIMIT if time.monotonic() > self.deadline else self.first.stop_reason,
             front,
             swept,
         )
@@ -208,7 +213,9 @@ class Saturated:
 
     def _settings(self, model: CostModel) -> Settings:
         settings = self.first.settings
-        return replace(settings, model=model, saturate_again=False, seconds=Counter())
+        return replace(
+            settings, model=model, deadline=self.deadline, saturate_again=False, seconds=Counter()
+        )
 
 
 def saturate(
@@ -242,7 +249,8 @@ def compare(
     if sweep:
         sweep_range(sweep, 1, 1)  # refuse a bad one before the search
     saturated = saturate(program, cost=next(iter(models.values())), **search)
-    return saturated._compare(models, pareto, sweep)
+    limited = replace(saturated, deadline=saturated.first.settings.deadline)
+    return limited._compare(models, pareto, sweep)
 
 
 def _models(

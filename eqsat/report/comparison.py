@@ -41,7 +41,12 @@ def tables(c: "Comparison") -> Iterator[Table]:
         [label, *(figure(model, costs[name]) for name, model in c.models.items())]
         for label, costs in c.costs.items()
     ]
-    yield Table("Each winner under each model (times are modelled)", [["", *c.models], *priced])
+    yield Table(
+        "Each winner under each model (times are modelled)",
+        [["", *c.models], *priced],
+        (f"stopped: {c.stop_reason}, so these are the best so far",)
+        * (c.stop_reason != "saturated"),
+    )
     regrets = [
         [f"{name} -> {label}", *(regret(c.regret(label, truth)) for truth in c.models)]
         for name, label in c.winners.items()
@@ -142,6 +147,7 @@ def as_dict(c: "Comparison") -> dict[str, Any]:
     found: dict[str, Any] = {
         "models": list(c.models),
         "winners": c.winners,
+        "stop_reason": c.stop_reason,
         "costs": {
             label: {name: figures(c.models[name], cost) for name, cost in costs.items()}
             for label, costs in c.costs.items()

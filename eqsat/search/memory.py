@@ -55,7 +55,8 @@ def tradeoffs(function: Function, settings: Settings) -> Iterator[Function]:
 
 
 def _search(function: Function, settings: Settings, memory: float | None) -> Outcome:
-    return (kernels if settings.kernels else algebra).optimize(function, settings, memory)
+    search = kernels.optimize if settings.kernels else algebra.optimize
+    return search(function, settings, memory)
 
 
 def _starts(best: Outcome, function: Function, settings: Settings) -> list[Outcome]:

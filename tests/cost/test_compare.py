@@ -185,3 +185,7 @@ def test_a_faulty_model_file_is_refused_with_the_cause(source, message, tmp_path
     (path := tmp_path / "m.py").write_text(f"from eqsat.cost import CostModel\n{source}")
     with pytest.raises(eqsat.EqsatError, match=message):
         cost_model(path)
+
+
+def test_a_comparison_that_ran_out_of_time_says_so():
+    assert "stopped: time limit" in str(eqsat.compare(GATHER, time_limit=0))
