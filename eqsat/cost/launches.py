@@ -80,7 +80,7 @@ def launches(block: Block, donated: Collection[int]) -> list[Launch]:
             if isinstance(op, ir.Nested):
                 launch.nested = value
             elif (transfer := Transfer.of(value.head)) and transfer.steps:
-                launch.work += [transfer, *_transposes(value, results)]
+                launch.work += [transfer, *_copies(value, results)]
         elif not args:
             place[value] = [Buffer(0, isinstance(op, ir.Param) and op.index in donated)]
         elif args[0] in place and is_free(value):
@@ -100,12 +100,14 @@ def launches(block: Block, donated: Collection[int]) -> list[Launch]:
     return order
 
 
-def _transposes(value: Value, results: set[Value]) -> list[Kernel]:
+def _copies(value: Value, results: set[Value]) -> list[Kernel]:
     """A collective cuts and joins whole buffers. Along an inner dimension, that takes a transpose.
 
     It is free when a kernel on that side can choose its layout, which the block's edge cannot.
     """
     found = []
+    if isinstance(value.op, ir.Batch) and isinstance(value.op.each, ir.AllReduce):
+        found.append(Kernel(2 * value.type.bytes))  # its operands are packed into one buffer
     if isinstance(op := value.op, ir.Collective) and op.dims:
         (x,) = value.args
         if isinstance(x.op, ir.Param | ir.Collective) and _is_inner(x, op.dims[0]):

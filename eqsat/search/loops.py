@@ -1,7 +1,8 @@
 """Moves across the boundary of a loop. Each keeps every rank in the same collectives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from eqsat import ir
 from eqsat.ir import Block, Function, Value, While
@@ -11,45 +12,62 @@ from eqsat.search.pending import Pending, as_terms
 from eqsat.search.saturate import saturate
 from eqsat.search.settings import Settings
 
-_HOIST_ATTEMPTS = 3
+_ATTEMPTS = 3
+
+T = TypeVar("T")
 
 
 def sink(function: Function, loop: Value, settings: Settings) -> Iterator[Sunk]:
-    """Reduce an accumulator once after the loop, instead of each term in it."""
+    """Reduce accumulators once after the loop, not each term in it; if not all, the smaller."""
     op, block = _while(loop), function.body
     masks, decision = op.inside([x.varies for x in loop.args])
     condition, body = op.regions[0], op.regions[1].assuming(masks)
-    reductions = {v.op: None for v in body.values if isinstance(v.op, ir.AllReduce)}
-    isolated = _isolated(condition, body)
-    for reduction in reductions:
-        axes, reducer = reduction.axes, reduction.reducer
-        parts = [i for i in isolated if not masks[i] & axes.mask]
-        if decision & axes.mask or reducer is not ir.SUM:
-            continue
-        parts = [i for i in parts if reducer.accepts(body.params[i].dtype)]
-        for _ in range(2):  # first to find the parts that can be deferred, then for just those
-            local = {i: ir.Param(i, body.params[i].type, masks[i] | axes.mask)() for i in parts}
-            changes = {body.params[i]: reduction(x) for i, x in local.items()}
-            params = tuple(local.get(i, x) for i, x in enumerate(body.params))
-            assumed = replace(body.rewritten(changes), params=params)
-            pending = Pending(axes)
-            pending.defer(assumed.values, {})
-            parts = [i for i in parts if assumed.results[i] in pending.partials]
-        if not parts:
-            continue
-        goals = {i: pending.reduced(assumed.results[i]) for i in parts}
-        also = pending.terms(pending.partials)
-        space = saturate(replace(function, body=assumed), settings, also, place=False)
-        if not all(space.equal(assumed.results[i], goal) for i, goal in goals.items()):
-            continue
-        reduced = tuple(goals.get(i, x) for i, x in enumerate(assumed.results))
-        proof = Extracted(assumed, replace(assumed, results=reduced), space)
-        results = tuple(x.args[0] if i in goals else x for i, x in enumerate(reduced))
-        inner = replace(assumed, results=results).assuming([ir.EVERYWHERE] * len(params))
-        first = [as_terms(x, axes) if i in goals else x for i, x in enumerate(loop.args)]
-        new = While((condition, inner))(*first)
-        last = [reduction(x) if i in goals else x for i, x in enumerate(ir.parts(new))]
-        yield Sunk(block, _replaced(block, loop, new, last), loop, axes, tuple(parts), proof)
+    sums = {v.op.axes: None for v in body.values if isinstance(v.op, ir.AllReduce)}
+    isolated = [i for i in _isolated(condition, body) if ir.SUM.accepts(body.params[i].dtype)]
+    for axes in sums:
+        candidates = [i for i in isolated if not (masks[i] | decision) & axes.mask]
+        assumed, pending = _deferring(body, candidates, axes)
+        found = [i for i in candidates if assumed.results[i] in pending.partials]
+        for parts in _fewer(found, lambda i: body.params[i].type.bytes):
+            assumed, pending = _deferring(body, parts, axes)
+            goals = {i: pending.reduced(assumed.results[i]) for i in parts}
+            also = pending.terms(pending.partials)
+            space = saturate(replace(function, body=assumed), settings, also, place=False)
+            if not all(space.equal(assumed.results[i], goal) for i, goal in goals.items()):
+                break
+            reduced = tuple(goals.get(i, x) for i, x in enumerate(assumed.results))
+            proof = Extracted(assumed, replace(assumed, results=reduced), space)
+            results = tuple(x.args[0] if i in goals else x for i, x in enumerate(reduced))
+            inner = replace(assumed, results=results).assuming([ir.EVERYWHERE] * len(masks))
+            first = [as_terms(x, axes) if i in goals else x for i, x in enumerate(loop.args)]
+            new = While((condition, inner))(*first)
+            last = [
+                ir.all_reduce(x, axes) if i in goals else x for i, x in enumerate(ir.parts(new))
+            ]
+            after = _replaced(block, loop, new, last)
+            yield Sunk(block, after, loop, axes, tuple(sorted(parts)), proof)
+
+
+def _deferring(body: Block, parts: Sequence[int], axes: Axes) -> tuple[Block, Pending]:
+    """The body if those parts of the state came in unreduced, and the reductions that can wait."""
+    params = list(body.params)
+    for i in parts:
+        params[i] = ir.Param(i, params[i].type, params[i].varies | axes.mask)()
+    changes = {body.params[i]: ir.all_reduce(params[i], axes) for i in parts}
+    assumed, pending = replace(body.rewritten(changes), params=tuple(params)), Pending(axes)
+    pending.defer(assumed.values, {})
+    return assumed, pending
+
+
+def _fewer(things: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+    """All of them, and then less and less of their size, for when memory is short."""
+    kept = sorted(things, key=size)
+    for _ in range(_ATTEMPTS):
+        if kept:
+            yield list(kept)
+        most = 0.7 * sum(map(size, kept))
+        while kept and sum(map(size, kept)) >= most:
+            kept.pop()
 
 
 def hoist(function: Function, loop: Value, settings: Settings) -> Iterator[Hoisted]:
@@ -63,10 +81,7 @@ def hoist(function: Function, loop: Value, settings: Settings) -> Iterator[Hoist
         if not stays and all(x in outside for x in value.args):
             outside[value] = value.head(*[outside[x] for x in value.args])
     collectives = (v for v in outside if isinstance(v.op, ir.Collective))
-    hoisted = sorted(collectives, key=lambda value: value.type.bytes)
-    for _ in range(_HOIST_ATTEMPTS):
-        if not hoisted:
-            return
+    for hoisted in _fewer(collectives, lambda value: value.type.bytes):
         extra = ir.parameters([x.type for x in (*loop.args, *hoisted)])[len(loop.args) :]
         inner = body.rewritten(dict(zip(hoisted, extra, strict=True)))
         regions = (
@@ -75,7 +90,6 @@ def hoist(function: Function, loop: Value, settings: Settings) -> Iterator[Hoist
         )
         new = While(regions)(*loop.args, *[outside[x] for x in hoisted])
         yield Hoisted(block, _replaced(block, loop, new, ir.parts(new)), loop, tuple(hoisted))
-        hoisted = hoisted[: len(hoisted) // 2]
 
 
 def peel(function: Function, loop: Value, settings: Settings) -> Iterator[Peeled]:

@@ -98,7 +98,9 @@ def _batched(block: Block, model: CostModel, bias: float) -> Iterator[tuple[Valu
     for group in groups(block):
         each = [transfer for x in group if (transfer := Transfer.of(x.head))]
         apart = sum(_weight(transfer, model, bias) for transfer in each)
-        together = _weight(each[0]._replace(bytes=sum(x.bytes for x in each)), model, bias)
+        size = sum(transfer.bytes for transfer in each)
+        packing = model.charge(Kernel(2 * size)) * isinstance(each[0].op, ir.AllReduce)
+        together = _weight(each[0]._replace(bytes=size), model, bias) + packing
         if len(group) > 1 and together < apart:
             yield from ((x, together / apart) for x in group)
 
