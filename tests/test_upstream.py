@@ -223,6 +223,15 @@ class TestCustomSyntax:
         (output,) = agree([text])
         assert linalg_ops(output) < len(bodies) / 4
 
+    def test_no_expansion_into_two_dynamic_sizes_is_introduced(self):
+        matrix, add = "tensor<?x?xf32>", "%y = arith.addf %a, %b : f32"
+        body = f"""%e = math.exp %x : {matrix}
+            %flat = tensor.collapse_shape %e [[0, 1]] : {matrix} into {ROW}
+            {generic("%r", [f"%flat: {ROW}", f"%w: {ROW}"], f"%w: {ROW}", "i,i->i", add)}"""
+        text = function(f"%x: {matrix}, %w: {ROW}", body, ROW)
+        assert "expand_shape" not in str(eqsat.optimize(text).program)
+        assert eqsat.optimize(text.replace("?x?", "?x4")).after.kernels == 1
+
     def test_named_ops_fuse_and_compute_the_same(self):
         square, row = "tensor<4x4xf32>", "tensor<4xf32>"
         body = f"""%t = linalg.transpose ins(%x : {square}) outs(%x : {square}) permutation = [1, 0]

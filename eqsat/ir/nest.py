@@ -226,6 +226,8 @@ class Nest:
                 if (outer := quotient(left, sizes[loop])) is not None:
                     left = outer
                 elif (inner := quotient(sizes[loop], left)) is not None:
+                    if not isinstance(left, int) and not isinstance(inner, int):
+                        return None  # LLVM 22 cannot lower an expansion into two dynamic sizes
                     halves[loop] = (*loop, 0), (*loop, 1)
                     sizes[*loop, 0], sizes[*loop, 1] = left, inner
                     rest.append((*loop, 1))

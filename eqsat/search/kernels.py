@@ -7,7 +7,7 @@ would pay once for an op that several kernels recompute. Each choice is priced a
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -91,6 +91,7 @@ class _Pricer:
         outlined = is_outlined(function.body)
         self.loose = {plain[x] for x in stored if outlined and is_scalar(x)}
         self.effects = [plain[x].op for x in function.body.effects if x.type.is_tensor]
+        self.unspelled = self._unspelled(plain.values())  # the input's own may stay
         self.pinned: set[Value] = set()
         if settings.numerics is Numerics.EXACT:
             # Whether a sum starts from a term or has it added afterwards shows in its last bit.
@@ -103,7 +104,7 @@ class _Pricer:
 
     def __call__(self, plain: Block) -> _Priced:
         if plain not in self._known:
-            spelled = not (spells := self.settings.spells) or all(map(spells, plain.values))
+            spelled = self._unspelled(plain.values) <= self.unspelled
             spelled &= [x.op for x in plain.effects if x.type.is_tensor] == self.effects
             for merge in (True, False):  # results that share a launch are alive together
                 kernels = outline(plain, self._charge, self.pinned, self.loose, merge=merge)
@@ -114,6 +115,10 @@ class _Pricer:
                 cost = replace(cost, objective=float("inf"))
             self._known[plain] = _Priced(plain, kernels, cost)
         return self._known[plain]
+
+    def _unspelled(self, values: Iterable[Value]) -> set[str]:
+        spells = self.settings.spells
+        return {x.op.name for x in values if spells and not spells(x)}
 
     def _charge(self, nest: Nest) -> float:
         return self.settings.model.charge(Fusion.of(nest).work)

@@ -80,9 +80,9 @@ class Emitter(Writer):
         if type.shape == shape:
             return x
         result = spell_type(Type(shape, type.dtype))
-        if (groups := _groups(type.shape, shape)) is not None:
+        if (groups := reassociation(type.shape, shape)) is not None:
             return self.put("tensor.collapse_shape", [x], result, f"reassociation = {groups}")
-        if (groups := _groups(shape, type.shape)) is not None:
+        if (groups := reassociation(shape, type.shape)) is not None:
             attributes = f"reassociation = {groups}, static_output_shape = {static(shape)}"
             return self.put("tensor.expand_shape", [x, *self.sizes(shape)], result, attributes)
         if type.rank == 1 or len(shape) == 1:
@@ -155,7 +155,7 @@ def static(sizes: Shape) -> str:
     return array(n if isinstance(n, int) else DYNAMIC for n in sizes)
 
 
-def _groups(fine: Shape, coarse: Shape) -> list[list[int]] | None:
+def reassociation(fine: Shape, coarse: Shape) -> list[list[int]] | None:
     """The dimensions of ``fine`` that make up each of ``coarse``."""
     groups: list[list[int]] = []
     rest = list(range(len(fine)))

@@ -7,7 +7,7 @@ from eqsat import ir as I
 from eqsat.errors import Unsupported
 from eqsat.formats.mlir.writer import array, spell_type
 from eqsat.formats.upstream.arith import INDEX, signless
-from eqsat.formats.upstream.emit import DYNAMIC, Emitter, Ref, static
+from eqsat.formats.upstream.emit import DYNAMIC, Emitter, Ref, reassociation, static
 from eqsat.formats.upstream.kernel import KernelWriter
 from eqsat.formats.upstream.shard import Grid
 from eqsat.ir import Block, Function, Shape, Type, Value
@@ -16,10 +16,14 @@ from eqsat.ir.outline import is_outlined, outline
 
 
 def has_spelling(value: Value) -> bool:
-    """Whether an op that a rule may bring into a program can be written."""
+    """Whether an op that a rule may bring into a program can be written, and then compiled."""
     op = value.op
     if isinstance(op, I.Pad):
         return not any(op.interior) and all(I.at_most(0, n) for n in op.low + op.high)
+    if isinstance(op, I.Reshape) and reassociation(value.args[0].shape, op.shape) is None:
+        # LLVM 22 verifies an expansion into two dynamic sizes, but crashes when it lowers one.
+        groups = reassociation(op.shape, value.args[0].shape) or [list(range(len(op.shape)))]
+        return all(sum(not isinstance(op.shape[d], int) for d in g) < 2 for g in groups)
     if isinstance(op, I.Take):
         return is_lookup(value)
     lacking = I.CollectivePermute | I.Convolution | I.Reverse | I.ScatterAdd
