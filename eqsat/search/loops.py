@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from eqsat import ir
-from eqsat.ir import Block, Function, Value, While
+from eqsat.ir import Axes, Block, Function, Value, While
 from eqsat.ir.loops import counter, invariants
 from eqsat.search.history import Extracted, Hoisted, Peeled, Sunk
 from eqsat.search.pending import Pending, as_terms
