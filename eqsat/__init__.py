@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from eqsat.api.builder import build as build
     from eqsat.api.calibrate import calibrate as calibrate
+    from eqsat.api.certificates import replay as replay
     from eqsat.api.compare import compare as compare
     from eqsat.api.compare import saturate as saturate
     from eqsat.api.execute import check as check
     from eqsat.api.execute import run as run
+    from eqsat.api.explain import explain as explain
     from eqsat.api.files import convert as convert
     from eqsat.api.files import load as load
     from eqsat.api.files import save as save
@@ -17,12 +19,15 @@ if TYPE_CHECKING:
     from eqsat.api.models import price as price
     from eqsat.api.optimize import Result as Result
     from eqsat.api.optimize import optimize as optimize
+    from eqsat.api.rules import choose_rules as choose_rules
     from eqsat.api.rules import verify as verify
     from eqsat.api.vs_xla import vs_xla as vs_xla
     from eqsat.errors import EqsatError as EqsatError
     from eqsat.errors import NotOptimizedWarning as NotOptimizedWarning
     from eqsat.ir import Mesh as Mesh
     from eqsat.ir import Program as Program
+    from eqsat.report.graphs import dot as dot
+    from eqsat.report.graphs import graph as graph
 
 __version__ = "0.1.0"
 
@@ -38,6 +43,11 @@ _HOMES = {
     "Result": "api.optimize",
     "check": "api.execute",
     "run": "api.execute",
+    "explain": "api.explain",
+    "choose_rules": "api.rules",
+    "graph": "report.graphs",
+    "dot": "report.graphs",
+    "replay": "api.certificates",
     "verify": "api.rules",
     "convert": "api.files",
     "load": "api.files",

@@ -17,13 +17,16 @@ from eqsat.ir import Function, Program
 from eqsat.report.summary import size, summary
 from eqsat.rewrite import Numerics, Rule
 from eqsat.rules import builtin
-from eqsat.search import memory
+from eqsat.search import greedy, memory
 from eqsat.search import optimize as search
 from eqsat.search.saturate import SATURATED
 from eqsat.search.settings import Settings
 
 if TYPE_CHECKING:
+    from networkx import MultiDiGraph
+
     from eqsat.api.derivation import Derivation, Finding, Step
+    from eqsat.api.explain import Alternative
     from eqsat.report.obstacles import Obstacle
 
 
@@ -75,6 +78,45 @@ class Result:
         """The text of a file with which ``eqsat.replay`` checks the result without running it."""
         return self._derivation.certificate()
 
+    def explanation(self) -> str:
+        """What ``eqsat explain`` prints."""
+        from eqsat.report.explanation import text
+
+        return text(self)
+
+    def html(self, title: str = "eqsat") -> str:
+        """The report with pictures, as one page that works offline."""
+        from eqsat.report.page import page
+
+        return page(self, title)
+
+    def _repr_html_(self) -> str:
+        from eqsat.report.page import fragment
+
+        return fragment(self)
+
+    def top(self, count: int) -> list["Alternative"]:
+        """The best programs found that differ in their collectives or kernels, with their costs."""
+        from eqsat.api.explain import top
+
+        return top(self, count)
+
+    def ablation(self) -> dict[str, Cost | None]:
+        """The cost that the search reaches without each family of rules."""
+        from eqsat.api.explain import ablation
+
+        return ablation(self)
+
+    def egglog(self) -> str:
+        """An egglog program that builds the first e-graph of the search."""
+        return self._derivation.space.graph.script()
+
+    def egraph(self) -> "MultiDiGraph[Any]":
+        """That e-graph, for networkx."""
+        from eqsat.report.graphs import egraph_graph
+
+        return egraph_graph(self._derivation.space)
+
     def as_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
         costs = {"before": self.before, "after": self.after, "partitioned": self.partitioned}
@@ -101,6 +143,7 @@ def optimize(
     memory_limit: float | str | None = None,
     numerics: str = "reassociate",
     rules: Sequence[Rule] | None = None,
+    search: str = "egraph",
     effort: float = 1,
     time_limit: float | None = None,
     progress: Callable[[str], None] | None = None,
@@ -110,19 +153,25 @@ def optimize(
     ``effort`` scales the budgets, which count work. ``time_limit``, in seconds, adds a clock, and
     with it results may differ between machines. ``progress`` is told each phase as it starts.
     With ``memory_limit``, such as ``"70GiB"``, the result fits or ``DoesNotFit`` is raised.
+    ``search="greedy"`` runs the source passes' rewrites instead, whether or not they pay.
     """
     settings = configure(cost, hardware, numerics, rules, effort, time_limit, progress)
-    return search_program(program, replace(settings, memory_limit=memory_bytes(memory_limit)))
+    if search not in ("egraph", "greedy"):
+        raise EqsatError(f"search must be egraph or greedy, not {search!r}")
+    settings = replace(settings, memory_limit=memory_bytes(memory_limit))
+    return search_program(program, settings, search == "greedy")
 
 
-def search_program(program: Source, settings: Settings) -> Result:
+def search_program(program: Source, settings: Settings, greedily: bool = False) -> Result:
     with without_cycle_collection():
         with settings.phase("read"):
             program = load(program)
         settings = for_format(settings, program)
         outcomes, partitioner, before = [], None, None
         for function in program.functions:
-            if program.partitions is None:
+            if greedily:
+                outcomes.append(greedy.optimize(function, settings))
+            elif program.partitions is None:
                 outcomes.append(memory.optimize(function, settings))
             else:
                 partitioner, before, outcome = _best_partition(function, program, settings)

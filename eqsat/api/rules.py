@@ -45,6 +45,22 @@ def select(sources: Iterable[RuleSource] = ()) -> tuple[Rule, ...]:
     return tuple(dict.fromkeys(found)) or builtin()
 
 
+def choose_rules(
+    only: Iterable[str] = (), without: Iterable[str] = (), rules: Sequence[Rule] | None = None
+) -> tuple[Rule, ...]:
+    """Some of the built-in rules, or of ``rules``, by name or family."""
+    known = builtin() if rules is None else tuple(rules)
+
+    def named(names: Iterable[str]) -> list[Rule]:
+        each = (
+            [x for x in known if name in (x.name, x.family)] or select([name]) for name in names
+        )
+        return [rule for found in each for rule in found]
+
+    kept, dropped = named(only) or known, named(without)
+    return tuple(rule for rule in known if rule in kept and rule not in dropped)
+
+
 def load_rules(path: str | os.PathLike[str]) -> tuple[Rule, ...]:
     """Run a Python file, and return the rules that it defines. They are not yet verified."""
     try:

@@ -15,6 +15,7 @@ from eqsat.errors import EqsatError
 
 COMMANDS = (
     "optimize",
+    "explain",
     "cost",
     "compare",
     "calibrate",

@@ -1,6 +1,7 @@
 """Run two programs on the same inputs. Exits 0 if equal, 1 if different, 2 if it cannot tell."""
 
 import argparse
+from pathlib import Path
 
 from eqsat.cli import files
 
@@ -21,6 +22,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="of the inputs")
     parser.add_argument("--json", action="store_true", help="print the verdict as one object")
+    parser.add_argument(
+        "--certificate", metavar="FILE", help="replay this derivation of B from A, and run nothing"
+    )
+    parser.add_argument(
+        "--rules", action="append", metavar="FILE.py", help="your rules that the certificate uses"
+    )
     files.add_reading_options(parser)
 
 
@@ -31,6 +38,20 @@ def run(options: argparse.Namespace) -> int:
     from eqsat.api.execute import check
 
     a, b = files.read(options.first, options), files.read(options.second, options)
-    verdict = check(a, b, backend=options.backend, numerics=options.numerics, seed=options.seed)
+    if options.certificate:
+        from eqsat.api.certificates import replay
+        from eqsat.api.rules import with_verified
+
+        verdict = replay(
+            a,
+            b,
+            Path(options.certificate),
+            numerics=options.numerics,
+            rules=with_verified(options.rules) if options.rules else None,
+            dims=dict(options.dim),
+            mlir_opt=options.mlir_opt,
+        )
+    else:
+        verdict = check(a, b, backend=options.backend, numerics=options.numerics, seed=options.seed)
     print(json.dumps(dataclasses.asdict(verdict)) if options.json else verdict)
     return verdict.exit_code

@@ -4,8 +4,13 @@ import argparse
 import json
 import sys
 import time
+from typing import TYPE_CHECKING
 
 from eqsat.cli import files, pricing, searching
+
+if TYPE_CHECKING:
+    from eqsat.api.optimize import Result
+    from eqsat.checking.equivalence import Verdict
 
 EXAMPLE = "eqsat optimize step.mlir -o faster.mlir"
 
@@ -19,7 +24,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check",
         action="store_true",
-        help="compare the result with the input, and exit as eqsat check would",
+        help="run the result and the input or, if they are too large, replay the derivation;"
+        " exit as eqsat check would",
+    )
+    parser.add_argument(
+        "--certificate", metavar="FILE", help="save the derivation, for eqsat check --certificate"
     )
     parser.add_argument(
         "--vs-xla",
@@ -29,31 +38,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
     files.add_format_option(parser)
     files.add_reading_options(parser)
     pricing.add_model_options(parser)
-    parser.add_argument(
-        "--memory-limit", metavar="SIZE", help="the most that a rank may hold, such as 70GiB"
-    )
+    searching.add_result_options(parser)
     searching.add_search_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     from eqsat.api.optimize import optimize
 
-    arguments = searching.search_arguments(options)
+    arguments = searching.search_arguments(options) | searching.result_arguments(options)
     start = time.perf_counter()
     program = files.read(options.input, options)
     seconds = {"read": time.perf_counter() - start}
     with searching.progress() as progress:
-        result = optimize(
-            program, **arguments, memory_limit=options.memory_limit, progress=progress
-        )
+        result = optimize(program, **arguments, progress=progress)
     verdict = None
     if options.check:
-        from eqsat.api.execute import check
-
         start = time.perf_counter()
-        written = files.read(str(result.program).encode(), options)  # so the writer is checked too
-        verdict = check(program, written, numerics=options.numerics)
+        verdict = _check(result, options)
         seconds["check"] = time.perf_counter() - start
+    if options.certificate:
+        start = time.perf_counter()
+        files.write(options.certificate, result.certificate())
+        seconds["certificate"] = time.perf_counter() - start
     if options.output and (verdict is None or verdict.outcome != "different"):
         start = time.perf_counter()
         files.write(options.output, str(files.converted(result.program, options)))
@@ -70,3 +76,16 @@ def run(options: argparse.Namespace) -> int:
     report = json.dumps(figures, indent=2) if options.json else report
     print(report, file=sys.stderr if options.output == "-" else sys.stdout)
     return 0 if verdict is None else verdict.exit_code
+
+
+def _check(result: "Result", options: argparse.Namespace) -> "Verdict":
+    from eqsat.api.certificates import replay
+    from eqsat.api.execute import check, fits
+
+    if fits(result.input, options.numerics) and fits(result.program, options.numerics):
+        written = files.read(str(result.program).encode(), options)  # so the writer is checked too
+        verdict = check(result.input, written, numerics=options.numerics)
+        if verdict.outcome != "cannot tell":
+            return verdict
+    certificate, rules = result.certificate(), result.settings.rules
+    return replay(result.input, result.program, certificate, numerics=options.numerics, rules=rules)

@@ -25,6 +25,15 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
         metavar="FILE.py",
         help="also use the rules in this file, if they pass a quick verification",
     )
+    for option, verb in (("--only", "use only"), ("--without", "leave out")):
+        parser.add_argument(
+            option,
+            action="extend",
+            type=lambda names: names.split(","),
+            default=[],
+            metavar="NAME,...",
+            help=f"{verb} these rules or families of rules",
+        )
     parser.add_argument(
         "--effort", type=float, default=1, metavar="X", help="scale the budgets (default: 1)"
     )
@@ -36,6 +45,23 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_result_options(parser: argparse.ArgumentParser) -> None:
+    """For the commands that search for one program."""
+    parser.add_argument(
+        "--memory-limit", metavar="SIZE", help="the most that a rank may hold, such as 70GiB"
+    )
+    parser.add_argument(
+        "--search",
+        choices=("egraph", "greedy"),
+        default="egraph",
+        help="greedy runs the source passes' rewrites forward, as a baseline (default: egraph)",
+    )
+
+
+def result_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    return {"memory_limit": options.memory_limit, "search": options.search}
+
+
 def search_arguments(options: argparse.Namespace) -> dict[str, Any]:
     """Keywords for ``eqsat.optimize``."""
     return {"cost": pricing.model(options), **saturation_arguments(options)}
@@ -43,10 +69,11 @@ def search_arguments(options: argparse.Namespace) -> dict[str, Any]:
 
 def saturation_arguments(options: argparse.Namespace) -> dict[str, Any]:
     """Those of them that do not choose a cost model."""
-    from eqsat.api.rules import with_verified
+    from eqsat.api.rules import choose_rules, with_verified
 
+    rules = with_verified(options.rules) if options.rules else None
     return {
-        "rules": with_verified(options.rules) if options.rules else None,
+        "rules": choose_rules(options.only, options.without, rules),
         "numerics": options.numerics,
         "effort": options.effort,
         "time_limit": options.time_limit,

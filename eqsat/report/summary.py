@@ -67,6 +67,8 @@ def remarks(result: "Result") -> list[str]:
         said.append(f"rules: {', '.join(used)}")
     if not result.changed:
         said.append("nothing clearly better was found, so the program is unchanged")
+    if result.stop_reason != "saturated" and not result.stop_reason.endswith("limit"):
+        return [*said, f"stopped: {result.stop_reason}"]  # nothing was extracted
     proof = "proven" if result.proven_optimal else "not proven"
     limit = "" if result.stop_reason == "saturated" else ", so this is the best so far"
     said.append(f"stopped: {result.stop_reason}{limit}; {proof} optimal within the e-graph")

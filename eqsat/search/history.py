@@ -24,6 +24,7 @@ class Applied:
     before: Block
     after: Block
     steps: tuple[Step, ...]
+    groups: tuple[Axes, ...] = ()  # the context that the rules were given
 
     @property
     def rules(self) -> list[str]:

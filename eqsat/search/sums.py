@@ -39,22 +39,6 @@ def regroup(
                     yield Step(REGROUP, True, value, total)
 
 
-def is_regrouping(source: Value, target: Value) -> bool:
-    """Whether two sums have the same terms with the same signs."""
-    reducer = _reducer(source)
-    if reducer is None or _reducer(target) is not reducer:
-        return False
-    # Count from the top down, so that a shared subterm is opened once, or cancels unopened.
-    counts = Counter({source: 1})
-    counts[target] -= 1
-    for value in reversed(ir.walk([source, target])):
-        if counts[value] and _reducer(value) is reducer:
-            times = counts.pop(value)
-            counts[value.args[0]] += times
-            counts[value.args[1]] += -times if isinstance(value.op, ir.Subtract) else times
-    return not any(counts.values())
-
-
 def _reducer(value: Value) -> Reducer | None:
     if isinstance(value.op, ir.Combining):
         return None if value.op.reducer is ir.PRODUCT else value.op.reducer

@@ -1,0 +1,140 @@
+"""Checks that equations are instances of rules, and that they make terms equal."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from eqsat import ir
+from eqsat.checking.certificate.model import Equation, Move, Rejected, demand
+from eqsat.ir import Head, Reducer, Value
+from eqsat.rewrite import Context, Instance, Numerics, Rule
+from eqsat.rewrite.equation import match
+
+REGROUP = "regroup_sum"
+
+
+class Equations:
+    def __init__(self, rules: Sequence[Rule], numerics: Numerics) -> None:
+        self.rules, self.numerics = {rule.name: rule for rule in rules}, numerics
+        self.count = 0
+        self._derived: defaultdict[tuple[str, bool, Head], list[Instance]] = defaultdict(list)
+
+    def allow(self, exact: bool, what: str) -> None:
+        lenient = self.numerics is Numerics.REASSOCIATE
+        demand(exact or lenient, f"{what} may change bits, which exact numerics forbids")
+
+    def require_equal(self, move: Move, first: Sequence[Value], second: Sequence[Value]) -> None:
+        known = _Classes()
+        for number, equation in enumerate(move.equations, 1):
+            known.add([equation.source, equation.target, *equation.witnesses])
+            try:
+                self._justify(equation, Context(move.groups), known)
+            except Rejected as why:
+                raise Rejected(f"equation {number} ({equation.rule[:80]}): {why}") from None
+            known.union(equation.source, equation.target)
+        self.count += len(move.equations)
+        known.add([*first, *second])
+        demand(
+            list(map(known.find, first)) == list(map(known.find, second)),
+            "its equations do not join the results before it to those after it",
+        )
+
+    def _justify(self, equation: Equation, context: Context, known: "_Classes") -> None:
+        _, _, source, target, _ = equation
+        if equation.rule == REGROUP:
+            reducer = _reducer(source)
+            demand(is_regrouping(source, target), "the two sums have different terms")
+            return self.allow(reducer is not None and reducer.exact(source.dtype), "it")
+        demand(equation.rule in self.rules, "there is no such rule; give its file with --rules")
+        why = "the rule does not rewrite the one term to the other"
+        for instance in self._instances(equation, context):
+            bound: dict[Value, Value] = {}
+            if match(instance.source, source, bound) and match(instance.target, target, bound):
+                if not any(known.varies(bound[x]) & mask for x, mask in instance.uniform):
+                    return self.allow(instance.exact, "it")
+                why = "an operand is not known to be replicated"
+        raise Rejected(why)
+
+    def _instances(self, equation: Equation, context: Context) -> Iterator[Instance]:
+        """What the rule's own function gives for such a term. Layers repeat, so they are kept."""
+        derived = self._derived[equation.rule, equation.forward, equation.source.head]
+        yield from derived
+        direction = self.rules[equation.rule].directions[not equation.forward]
+        for instance, _ in direction.at(equation.source, context):
+            derived.append(instance)
+            yield instance
+
+
+class _Classes:
+    """A congruence closure. A class varies along a digit only if each of its terms may."""
+
+    def __init__(self) -> None:
+        self._parent: dict[Value, Value] = {}
+        self._varies: dict[Value, int] = {}
+        self._users: dict[Value, list[Value]] = {}
+        self._table: dict[tuple[Head, tuple[Value, ...]], Value] = {}
+
+    def find(self, value: Value) -> Value:
+        while (parent := self._parent[value]) is not value:
+            value = parent
+        return value
+
+    def varies(self, value: Value) -> int:
+        return self._varies[self.find(value)]
+
+    def add(self, terms: Iterable[Value]) -> None:
+        stack = list(terms)
+        while stack:
+            if missing := [x for x in stack[-1].args if x not in self._parent]:
+                stack += missing
+            elif (term := stack.pop()) not in self._parent:
+                self._parent[term], self._varies[term], self._users[term] = term, term.varies, []
+                for x in term.args:
+                    self._users[self.find(x)].append(term)
+                self.union(term, self._twin(term))
+
+    def union(self, a: Value, b: Value) -> None:
+        pending = [(a, b)]
+        while pending:
+            a, b = map(self.find, pending.pop())
+            if a is not b:
+                a, b = (b, a) if len(self._users[a]) > len(self._users[b]) else (a, b)
+                self._parent[a] = b
+                self._varies[b] &= self._varies[a]
+                self._users[b] += self._users[a]
+                pending += [(user, self._twin(user)) for user in self._users.pop(a)]
+
+    def _twin(self, term: Value) -> Value:
+        return self._table.setdefault((term.head, tuple(map(self.find, term.args))), term)
+
+
+def is_regrouping(source: Value, target: Value) -> bool:
+    """Whether two sums add and subtract the same terms equally often. Nothing cancels."""
+    reducer = _reducer(source)
+    same = reducer is not None and _reducer(target) is reducer
+    return same and _terms(source) == _terms(target)
+
+
+def _terms(total: Value) -> Counter[tuple[Value, bool]]:
+    """Counts from the top down, so that a shared partial sum is opened once."""
+    reducer, waiting, stack = _reducer(total), Counter[Value](), [total]
+    while stack:
+        operands = [x for x in stack.pop().args if _reducer(x) is reducer]
+        stack += dict.fromkeys(x for x in operands if x not in waiting)
+        waiting.update(operands)
+    counts, ready = Counter({(total, False): 1}), [total]
+    for value in ready:
+        added, subtracted = (counts.pop((value, negated), 0) for negated in (False, True))
+        for place, x in enumerate(value.args):
+            flips = place == 1 and isinstance(value.op, ir.Subtract)
+            counts[x, flips] += added
+            counts[x, not flips] += subtracted
+            waiting[x] -= 1
+            if not waiting[x]:
+                ready.append(x)
+    return counts
+
+
+def _reducer(value: Value) -> Reducer | None:
+    if isinstance(value.op, ir.Combining):
+        return None if value.op.reducer is ir.PRODUCT else value.op.reducer
+    return ir.SUM if isinstance(value.op, ir.Subtract) else None

@@ -1,0 +1,48 @@
+"""A search's history as a certificate. None of this is trusted."""
+
+from collections.abc import Callable, Sequence
+
+from eqsat.checking.certificate.model import Equation, Move
+from eqsat.ir import While
+from eqsat.search import history
+from eqsat.search.derive.prove import Proof
+
+Prover = Callable[[history.Extracted], Proof]
+
+
+def moves(stages: Sequence[history.Stage], prove: Prover) -> tuple[Move, ...]:
+    return tuple(_move(stage, prove) for stage in stages)
+
+
+def _move(stage: history.Stage, prove: Prover) -> Move:
+    match stage:
+        case history.Extracted():
+            equations = tuple(Equation(*step, shown) for step, shown in prove(stage).steps())
+            return Move("rewrite", stage.after, equations, stage.space.context.groups)
+        case history.Applied():
+            equations = tuple(Equation(*step) for step in stage.steps)
+            return Move("rewrite", stage.after, equations, stage.groups)
+        case history.Inside():
+            inner = moves(stage.stages, prove)
+            return Move(
+                "inside", stage.after, values=(stage.at,), parts=(stage.region,), inner=inner
+            )
+        case history.Batched() | history.Fused():
+            return Move(stage.rule, stage.after)
+        case history.Regathered():
+            return Move(stage.rule, stage.after, values=stage.barriers)
+        case history.Peeled():
+            return Move(stage.rule, stage.after, values=(stage.at,))
+    known = stage.before.users
+    new = [x for x in stage.after.values if isinstance(x.op, While) and x not in known]
+    move = Move(stage.rule, stage.after, values=(stage.at, *new[:1]))
+    if isinstance(stage, history.Hoisted):
+        return move
+    induction = _move(stage.proof, prove)
+    return move._replace(
+        equations=induction.equations,
+        groups=induction.groups,
+        parts=stage.parts,
+        axes=stage.axes,
+        params=stage.proof.before.params,
+    )

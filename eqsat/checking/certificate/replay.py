@@ -1,0 +1,94 @@
+"""Follows a chain of moves, checking each. It uses neither the e-graph nor the solver."""
+
+from collections import Counter
+from collections.abc import Container, Sequence
+
+from eqsat import ir
+from eqsat.checking.certificate import loops
+from eqsat.checking.certificate.equations import Equations
+from eqsat.checking.certificate.model import Move, Rejected, demand
+from eqsat.errors import IllTyped
+from eqsat.ir import Block, Value
+
+_LOOPS = {
+    "sink_reduction": loops.sunk,
+    "hoist_collective": loops.hoisted,
+    "peel_iteration": loops.peeled,
+}
+
+
+def replay(block: Block, moves: Sequence[Move], equations: Equations) -> Block:
+    """The last block. Raises ``Rejected`` unless it equals the first."""
+    for number, move in enumerate(moves, 1):
+        try:
+            _check(block, move, equations)
+        except (Rejected, IllTyped, IndexError, ValueError) as why:
+            said = why if isinstance(why, Rejected | IllTyped) else "it is malformed"
+            raise Rejected(f"move {number} ({move.kind[:80]}): {said}") from None
+        block = move.after
+    return block
+
+
+def _check(before: Block, move: Move, equations: Equations) -> None:
+    after = move.after
+    same = after.params == before.params and len(after.effects) == len(before.effects)
+    demand(same, "it changes the parameters or the effects")
+    demand(_pinned(after) <= _pinned(before), "it adds a parameter or an effect")
+    match move.kind:
+        case "rewrite":
+            return equations.require_equal(move, before.roots, after.roots)
+        case "fuse_kernels":
+            same = ir.dissolve(before) == ir.dissolve(after)
+        case "batch_collectives":
+            same = _separate(before) == _separate(after)
+        case "gather_again":
+            same = _separate(before) == _separate(after, set(move.values))
+        case "inside":
+            same = after == before.rewritten({move.values[0]: _inside(move, equations)})
+        case kind:
+            demand(kind in _LOOPS, "there is no such move")
+            results = _LOOPS[kind](move, equations)
+            changes = dict(zip(ir.parts(move.values[0]), results, strict=True))
+            same = after == before.rewritten({move.values[0]: move.values[-1], **changes})
+    demand(same, "it does not give the program that follows it")
+    return None
+
+
+def _pinned(block: Block) -> Counter[object]:
+    """What no move may make up or repeat: parameters, and ops with an effect."""
+    effects = [x.op.effect for x in block.values if isinstance(x.op, ir.Opaque) and x.op.effect]
+    return Counter([*effects, *(x for x in block.values if isinstance(x.op, ir.Param))])
+
+
+def _separate(block: Block, barriers: Container[Value] = ()) -> list[Value]:
+    """The roots, with each batch as its own collectives, and without these barriers."""
+    new: dict[Value, Value] = {}
+    for value in block.values:
+        new[value] = value.head(*[new[x] for x in value.args])
+        if isinstance(value.op, ir.Get):
+            whole = new[value.args[0]]
+            if isinstance(whole.op, ir.Batch):
+                new[value] = whole.op.each(whole.args[value.op.index])
+            elif isinstance(whole.op, ir.Barrier) and value.args[0] in barriers:
+                new[value] = whole.args[value.op.index]
+    return [new[x] for x in block.roots]
+
+
+def _inside(move: Move, equations: Equations) -> Value:
+    """The op, with one region replaced by one that is equal for all that the op passes to it."""
+    (at,), (index,) = move.values, move.parts
+    demand(isinstance(op := at.op, ir.Nested), "the op has no regions")
+    assert isinstance(op, ir.Nested)
+    regions, masks = list(op.regions), [x.varies for x in at.args]
+    unknown = [ir.EVERYWHERE] * len(regions[index].params)
+    if isinstance(op, ir.While):
+        masks, decision = op.inside(masks)
+    elif isinstance(op, ir.Case):
+        masks, decision = [mask | masks[0] for mask in masks[1:]], masks[0]
+    else:
+        masks, decision = unknown, ir.EVERYWHERE
+    new = replay(regions[index].assuming(masks), move.inner, equations)
+    apart = loops.communicates(regions[index].values + new.values) & decision
+    demand(not apart, "ranks that communicate in the region may not all enter it")
+    regions[index] = new.assuming(unknown)
+    return op.with_regions(*regions)(*at.args)

@@ -1,0 +1,87 @@
+"""Say what was wasteful and by which rewrites it goes, or find the rewrites from IN to OTHER."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from eqsat.cli import files, pricing, searching
+
+if TYPE_CHECKING:
+    from eqsat.api.optimize import Result
+
+EXAMPLE = "eqsat explain step.mlir --html report.html"
+_NONE = "no sequence of rewrites was found. The programs may still be equal: try eqsat check."
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", metavar="IN", help="a program; - for standard input")
+    parser.add_argument("other", metavar="OTHER", nargs="?", help="exits 1 if it is not reached")
+    parser.add_argument("--json", action="store_true", help="report as one JSON object")
+    parser.add_argument("--html", metavar="FILE", help="also write a report with pictures")
+    parser.add_argument("--top", type=int, metavar="K", help="list the K best programs that differ")
+    parser.add_argument("--ablation", action="store_true", help="what each family of rules earns")
+    exports = parser.add_argument_group("exports")
+    exports.add_argument("--dot", metavar="FILE", help="the result, for Graphviz")
+    exports.add_argument("--egraph-dot", metavar="FILE", help="the e-graph, for Graphviz")
+    exports.add_argument("--egglog", metavar="FILE", help="a program that builds the e-graph")
+    files.add_reading_options(parser)
+    pricing.add_model_options(parser)
+    searching.add_result_options(parser)
+    searching.add_search_options(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    from eqsat.api.explain import explain
+    from eqsat.api.files import without_cycle_collection
+    from eqsat.errors import EqsatError
+
+    arguments = searching.search_arguments(options)
+    programs = [files.read(path, options) for path in (options.input, options.other) if path]
+    if not options.other:
+        arguments |= searching.result_arguments(options)
+    elif options.top or options.ablation or options.memory_limit or options.search == "greedy":
+        raise EqsatError("--top, --ablation, --memory-limit and --search need a single program")
+    with searching.progress() as progress, without_cycle_collection():
+        result = explain(*programs, **arguments, progress=progress)
+        if result is None:
+            report = (
+                json.dumps({"found": False, "findings": [], "steps": []}) if options.json else _NONE
+            )
+        else:
+            report = _report(result, options)
+            _export(result, options)
+    print(report)
+    return int(result is None)
+
+
+def _report(result: "Result", options: argparse.Namespace) -> str:
+    from eqsat.report import explanation
+
+    best = None if options.top is None else result.top(options.top)
+    costs = result.ablation() if options.ablation else None
+    if not options.json:
+        more = [best and explanation.ranking(best), costs and explanation.earnings(result, costs)]
+        return "\n\n".join([result.explanation(), *(x for x in more if isinstance(x, str))])
+    figures = explanation.as_dict(result) | ({"found": True} if options.other else {})
+    if best:
+        figures["top"] = [
+            cost.as_dict() | {"communication": explanation.sent(x), "program": str(x)}
+            for x, cost in best
+        ]
+    if costs:
+        figures["ablation"] = {family: cost and cost.as_dict() for family, cost in costs.items()}
+    return json.dumps(figures, indent=2)
+
+
+def _export(result: "Result", options: argparse.Namespace) -> None:
+    import eqsat
+
+    for path, make in (
+        (options.html, lambda: result.html(Path(options.input).name)),
+        (options.dot, lambda: eqsat.dot(eqsat.graph(result.program))),
+        (options.egraph_dot, lambda: eqsat.dot(result.egraph())),
+        (options.egglog, result.egglog),
+    ):
+        if path:
+            files.write(path, make())

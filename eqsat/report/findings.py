@@ -1,0 +1,131 @@
+"""What a change replaced, in words and in JAX."""
+
+import json
+import string
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from eqsat import ir
+from eqsat.cost import Transfer
+from eqsat.formats.eqs import term
+from eqsat.ir import Location, Mesh, Value
+from eqsat.report.summary import size
+from eqsat.search.derive.convert import Event
+from eqsat.search.derive.sequence import Change
+from eqsat.search.sums import REGROUP
+
+_REDUCTIONS = {ir.SUM: "psum", ir.MAX: "pmax", ir.MIN: "pmin"}
+# What was wasteful, by the first of these rules or moves that a change uses in that direction.
+_WASTE = {
+    ("partition", True): "XLA's partition is dearer than another partitioner's",
+    ("sink_reduction", True): "every iteration reduces a term of a sum that can be reduced once",
+    ("hoist_collective", True): "every iteration repeats a collective that never changes",
+    ("peel_iteration", True): "the last iteration sends data that nothing uses",
+    ("batch_collectives", True): "independent small collectives each pay a launch",
+    ("gather_again", True): "a gathered tensor is held in memory for a late user",
+    ("fuse_kernels", True): "values pass through memory between kernels",
+    ("reduce_after_gather", True): "a small all_reduce takes twice the rounds of a gather",
+    ("take_from_gather", True): "a table is gathered to look up a few rows",
+    ("split_search", True): "a tensor is gathered only to be searched",
+    ("fuse_reduce_scatter", True): "every rank reduces all of a tensor, and a slice would do",
+    ("fuse_all_to_all", True): "a tensor is gathered only to be sliced another way",
+    ("contract_gathered", True): "operands are gathered where partial results would do",
+    ("split_contraction", True): "every rank computes the same contraction",
+    ("fold_all_reduce", True): "one reduction is split over two collectives",
+    ("pick_through", True): "more is computed than is used",
+}
+_MOST_KINDS = 4
+
+
+def waste(change: Change) -> str:
+    used = {(rule, x.forward) for x in change.rewrites for rule in (x.rule, *x.others)}
+    if known := next((text for key, text in _WASTE.items() if key in used), None):
+        return known
+    old, new = (transfers(xs) for xs in (change.removed, change.added))
+    if len(new) < len(old):
+        merged = any(rule == "all_reduce_through" for rule, _ in used)
+        return "terms are reduced one by one" if merged else "collectives undo or repeat each other"
+    if sum(x.wire_bytes for x in new) < sum(x.wire_bytes for x in old):
+        return "data is sent where it is larger than it need be"
+    return "every rank repeats work that can be shared" if new else "ops can be fewer or smaller"
+
+
+def transfers(values: Iterable[Value]) -> list[Transfer]:
+    return [transfer for x in values if (transfer := Transfer.of(x.head))]
+
+
+def listed(values: Sequence[Value], mesh: Mesh, others: bool) -> str:
+    """Such as "2 all_reduce over model (4.0 MiB)". With ``others``, the ops that send nothing."""
+    if others:
+        names = Counter("kernel" if ir.is_kernel(x) else x.op.name for x in values if x.args)
+        said = [f"{count} {name}" for name, count in names.most_common()]
+    else:
+        kinds: dict[str, list[int]] = {}
+        for x in transfers(values):
+            kinds.setdefault(collective(x, mesh), []).append(x.bytes)
+        ranked = sorted(kinds.items(), key=lambda item: -sum(item[1]))
+        said = [f"{len(sizes)} {name} ({size(sum(sizes))})" for name, sizes in ranked]
+    more = len(said) > _MOST_KINDS
+    return ", ".join(said[:_MOST_KINDS] + ["..."] * more) or (
+        "nothing" if others else "no collective"
+    )
+
+
+def collective(transfer: Transfer, mesh: Mesh) -> str:
+    return f"{transfer.op.name} over {'*'.join(mesh.names(transfer.axes)) or 'one rank'}"
+
+
+def lines(change: Change) -> list[Location]:
+    """Of the collectives that went or, if there are none, of all that went."""
+    values = [x for x in change.removed if Transfer.of(x.head)] or change.removed
+    return sorted({at._replace(column=0) for x in values if (at := change.locations.get(x))})
+
+
+def terms(event: Event, mesh: Mesh) -> tuple[str, str]:
+    """Both sides of a rewrite, with letters for what it leaves alone."""
+    letters, operands = iter(string.ascii_lowercase), set(event.operands)
+    if event.rule == REGROUP:  # its point is where the reductions end up
+        operands = {x.args[0] if isinstance(x.op, ir.AllReduce) else x for x in operands}
+    names = dict[Value, str]()
+    for value in (
+        event.source,
+        event.target,
+    ):  # depth first, so that the letters come in the order of the text
+        stack = [value]
+        while stack and len(names) < len(string.ascii_lowercase):
+            if (x := stack.pop()) not in operands:
+                stack += x.args[::-1]
+            elif x not in names:
+                names[x] = next(letters)
+    return term(event.source, mesh, names, 5), term(event.target, mesh, names, 5)
+
+
+def in_jax(change: Change, mesh: Mesh) -> list[str]:
+    """The new collectives as they are written inside ``shard_map``, the largest first."""
+    largest = sorted(change.added, key=lambda x: -x.type.bytes)
+    spelled = dict.fromkeys(filter(None, (_in_jax(x, mesh) for x in largest)))
+    return list(spelled)[:_MOST_KINDS]
+
+
+def _in_jax(value: Value, mesh: Mesh) -> str | None:
+    if not (transfer := Transfer.of(value.head)):
+        return None
+    op, names = transfer.op, mesh.names(transfer.axes)
+    if not names or any(name not in mesh.axes for name in names):
+        return None  # JAX has no name for a part of an axis
+    axis = json.dumps(names[0]) if len(names) == 1 else f"({json.dumps(names)[1:-1]})"
+    x = "a + b" if isinstance(value.args[0].op, ir.Add) else "x"
+    x = "(a, b, ...)" if isinstance(value.op, ir.Batch) else x
+    match op:
+        case ir.AllReduce() if op.reducer in _REDUCTIONS:
+            return f"lax.{_REDUCTIONS[op.reducer]}({x}, {axis})"
+        case ir.ReduceScatter() if op.reducer is ir.SUM:
+            return f"lax.psum_scatter({x}, {axis}, scatter_dimension={op.dim}, tiled=True)"
+        case ir.AllGather():
+            x = x if isinstance(value.op, ir.Batch) else "x"
+            return f"lax.all_gather({x}, {axis}, axis={op.dim}, tiled=True)"
+        case ir.AllToAll():
+            return f"lax.all_to_all(x, {axis}, {op.split_dim}, {op.concat_dim}, tiled=True)"
+        case ir.CollectivePermute():
+            return f"lax.ppermute(x, {axis}, {list(op.pairs)})"
+    return None

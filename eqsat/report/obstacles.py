@@ -1,0 +1,114 @@
+"""What keeps the dearest collectives where they are."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from eqsat import ir
+from eqsat.cost import Transfer
+from eqsat.cost.price import trips
+from eqsat.ir import Block, Function, Location, Value
+from eqsat.report.findings import collective
+from eqsat.report.summary import size
+from eqsat.rewrite import Context, Replicated
+from eqsat.rewrite.equation import match
+from eqsat.rewrite.pattern import operand_of
+from eqsat.search.derive.changes import everywhere
+from eqsat.search.optimize import Outcome
+from eqsat.search.settings import Settings
+
+MOST = 3
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    collective: str
+    count: int
+    time_us: float  # of them all, modelled
+    location: Location | None
+    reasons: tuple[str, ...]
+
+
+def obstacles(
+    start: Function, outcome: Outcome, locations: Mapping[Value, Location], settings: Settings
+) -> list[Obstacle]:
+    """For the dearest collectives that the input has too."""
+    function, given = outcome.function, {x.head for x, _ in everywhere(start.body)}
+    alike: dict[object, list[tuple[float, Transfer, Value, Block]]] = {}
+    for value, around in everywhere(function.body):
+        if (transfer := Transfer.of(value.head)) and value.head in given:
+            times = math.prod(trips(x) for x in around if isinstance(x.op, ir.While))
+            regions = getattr(around[-1].op, "regions", ()) if around else [function.body]
+            block = next(region for region in regions if value in region.users)
+            found = times * settings.model.time(transfer), transfer, value, block
+            alike.setdefault((value.head, locations.get(value)), []).append(found)
+    made = []
+    for group in sorted(alike.values(), key=lambda group: -sum(x[0] for x in group))[:MOST]:
+        _, transfer, value, block = group[0]
+        reasons = list(_reasons(value, block, function, settings))
+        if (cost := outcome.too_large) and cost.objective < outcome.after.objective and not made:
+            peak = size(cost.peak_bytes)
+            reasons.insert(0, f"a cheaper program needs {peak}, past the memory limit")
+        name = f"{collective(transfer, function.mesh)} ({size(transfer.bytes)})"
+        total, why = sum(x[0] for x in group), tuple(dict.fromkeys(reasons))
+        made.append(Obstacle(name, len(group), total, locations.get(value), why))
+    return made
+
+
+def _reasons(value: Value, block: Block, function: Function, settings: Settings) -> Iterator[str]:
+    users = list(dict.fromkeys(block.users[value]))
+    while inner := [x for x in users if isinstance(x.op, ir.Load | ir.Store)]:
+        users = [x for x in users if x not in inner] + [y for x in inner for y in block.users[x]]
+    if value in block.results:
+        whose = "function" if block is function.body else "region"
+        yield f"it is a result of the {whose}, which has to be in this form"
+    if len(users) > 1:
+        names = ", ".join(dict.fromkeys(x.op.name for x in users))
+        yield f"it has {len(users)} users ({names}), and goes away only if all can do without it"
+    source = value.args[0]
+    if name := _opaque(source.args[0] if isinstance(source.op, ir.Get) else source):
+        yield f"its operand comes from {name}, which rules do not see through"
+    for user in users[:MOST]:
+        if name := _opaque(user):
+            yield f"it feeds {name}, which rules do not see through"
+        elif guards := list(_guards(user, value, function, settings)):
+            yield from guards[:2]
+        elif isinstance(value.op, ir.Reducing):
+            linear = any(user.op.linear(value.op.reducer, *user.head.operands))
+            why = "whose other operand is not reduced" if linear else "which needs the whole sum"
+            yield f"it feeds {user.op.name}, {why}"
+        else:
+            yield f"it feeds {user.op.name}, and no rule moves it past that"
+
+
+def _opaque(value: Value) -> str | None:
+    if isinstance(value.op, ir.Opaque):
+        return f"the opaque op {value.op.spelling}"
+    return f"a {value.op.name}" if isinstance(value.op, ir.Barrier | ir.Nested) else None
+
+
+def _guards(user: Value, value: Value, function: Function, settings: Settings) -> Iterator[str]:
+    """What each rule that sees both a collective and its user makes of them."""
+    context, op = Context(tuple(function.mesh.axes.values())), user.op.name
+    for direction in (d for rule in settings.rules for d in rule.directions if d.pattern):
+        assert direction.pattern
+        found = (x for x in direction.pattern.matches(user, operand_of) if value.head in x[1:])
+        for equal in (x for heads in found for x in direction.equations(heads, context)):
+            bound: dict[Value, Value] = {}
+            if not match(equal.lhs if direction.forward else equal.rhs, user, bound):
+                continue
+            rule, guards = direction.rule.name, [x for x in equal.when if isinstance(x, Replicated)]
+            varying = [
+                guard.axes
+                for guard in guards
+                if any(x in bound and bound[x].varies & guard.axes.mask for x in guard.variables)
+            ]
+            if varying:
+                axes = "*".join(function.mesh.names(varying[0]))
+                yield f"{rule} needs an operand of {op} replicated over {axes}, and it is not"
+            elif not all(equal.when):
+                yield f"a guard of {rule} fails at {op}"
+            elif not settings.allows(equal.exact):
+                yield f"{rule} would move it past {op}, but exact numerics forbids that"
+            else:
+                yield f"{rule} can move it past {op}, but that leads to nothing cheaper"

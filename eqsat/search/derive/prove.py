@@ -1,0 +1,209 @@
+"""Finds the equations by which an e-graph came to hold two blocks in the same classes.
+
+egglog keeps no proofs, but it notes which instances of rules matched in each class. Those are run
+again here, both ways, on the terms of the two blocks: first in the classes that changed, and
+further out only until the proof closes.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from eqsat import ir
+from eqsat.errors import Unsupported
+from eqsat.ir import Block, Head, Value
+from eqsat.rewrite import Instance, Step
+from eqsat.search.derive.closure import Closure, Reason
+from eqsat.search.saturate import Space
+from eqsat.search.terms import unknown
+
+_SWEEPS = 3  # over the classes in reach, before the reach grows
+# Terms of one class that are not yet known to be equal multiply in its users, so there may be only
+# this many at first.
+_WIDTH, _MOST_WIDTH = 3, 48
+
+
+class Proof:
+    """``term`` gives each value of both blocks its term in ``closure``."""
+
+    def __init__(self, before: Block, after: Block, space: Space) -> None:
+        self.before, self.after = before, after
+        replay = _Replay(space)
+        self.closure, self.term = replay.closure, replay.term
+        replay.run(before, after)
+
+    def steps(self) -> list[tuple[Step, tuple[Value, ...]]]:
+        """Ground equations, each with the terms that show its guards to hold."""
+        term = self.term
+        pairs = [
+            (term[a], term[b]) for a, b in zip(self.before.roots, self.after.roots, strict=True)
+        ]
+        for value in (*self.before.values, *self.after.values):
+            pairs += zip(term[value].args, [term[x] for x in value.args], strict=True)
+        reasons = self.closure.reasons(pairs)
+        return [(r.grounded(), tuple(x for _, x in r.witnesses)) for r in reasons]
+
+
+class _Replay:
+    def __init__(self, space: Space) -> None:
+        self.graph, self.closure = space.graph, Closure(self._changed)
+        self.term: dict[Value, Value] = {}
+        self._final = {node: c for c, nodes in enumerate(space.graph.nodes) for node in nodes}
+        self._class: dict[Value, int] = {}  # in the e-graph, of each term of the closure
+        self._terms: defaultdict[int, list[Value]] = defaultdict(list)
+        self._moves: defaultdict[int, list[Step]] = defaultdict(list)
+        self._quiet: set[int] = set()  # classes in which nothing new can match
+        self._readers: defaultdict[int, set[int]] = defaultdict(set)
+        self._width = _WIDTH
+        self._parts = functools.cache(_parts)
+        for step in space.steps:
+            self._moves[self.graph.class_of[step.source]].append(step)
+
+    def run(self, before: Block, after: Block) -> None:
+        old, new = self._nodes(before), self._nodes(after)
+        changed = {c for c, _ in set(old.values()) ^ set(new.values())}
+        given = defaultdict(list)
+        for value in before.values:
+            given[old[value][0]].append(self._load(value))
+        for value in after.values:
+            c = new[value][0]
+            self._join([self._load(value), *given.get(c, ())], c, changed)
+            if c in given:
+                changed.discard(c)
+
+    def _nodes(self, block: Block) -> dict[Value, tuple[int, object]]:
+        found: dict[Value, tuple[int, object]] = {}
+        for value in block.values:
+            node = value.head, tuple([found[x][0] for x in value.args])
+            found[value] = self._final[node], node  # type: ignore[index]
+        return found
+
+    def _join(self, terms: Sequence[Value], start: int, changed: set[int]) -> None:
+        """Only a class's descendants bear on it. The changed ones are reached first."""
+        root, reach, edge = self.closure.root, dict[int, None](), [start]
+        while len({root[x] for x in terms}) > 1:
+            near, edge = edge, []
+            while near:
+                if (c := near.pop()) not in reach:
+                    reach[c] = None
+                    for _, children in self.graph.nodes[c]:
+                        for child in children:
+                            (near if child in changed else edge).append(child)
+            if not edge and self._quiet >= reach.keys():
+                if self._width >= _MOST_WIDTH:
+                    raise Unsupported(f"no derivation was found for a {terms[0].op.name}")
+                # The last resort is the very terms that the search started from.
+                self._width *= 2
+                self._quiet.clear()
+                for seed in [x for x, c in self.graph.class_of.items() if c in reach]:
+                    self._load(seed)
+            for _ in range(_SWEEPS):
+                for c in [c for c in reversed(reach) if c not in self._quiet]:
+                    self._fire(c)
+                if len({root[x] for x in terms}) == 1:
+                    return
+
+    def _load(self, value: Value) -> Value:
+        term = self.term
+        for new in unknown([value], term):  # type: ignore[arg-type]
+            term[new] = self.closure.add(new.head, [term[x] for x in new.args])
+        return term[value]
+
+    def _changed(self, term: Value) -> None:
+        if (c := self._class.get(term)) is None:
+            c = self._class[term] = self._find(term.head, [self._class[x] for x in term.args])
+            self._terms[c].append(term)
+        self._quiet.discard(c)
+        self._quiet.difference_update(self._readers.pop(c, ()))
+
+    def _find(self, head: Head, children: list[int]) -> int:
+        return self._final.get((head, tuple(children)), -1)  # type: ignore[call-overload,no-any-return]
+
+    def _fire(self, c: int) -> None:
+        for step in self._moves.pop(c, ()):
+            self.closure.union(self._regrouped(step))
+        self._quiet.add(c)
+        root, copies, by_head = self.closure.root, self.closure.copies, defaultdict(list)
+        for term in self._terms[c]:
+            if term not in copies:
+                by_head[term.head].append(term)
+        for instance in self.graph.fired.get(c, ()) if by_head else ():
+            source, target = instance.source, instance.target
+            for side, other in (source, target), (target, source):
+                bare = isinstance(side.op, ir.Param)
+                for term in self._terms[c][:] if bare else by_head.get(side.head, ()):
+                    for at in (
+                        self._matches(side, term, c) if not bare or root[term] is term else ()
+                    ):
+                        self._apply(instance, at, other)
+
+    def _matches(self, side: Value, term: Value, reader: int) -> list[dict[Value, Value]]:
+        closure = self.closure
+        root, found = closure.root, [{side: term}]
+        for part in self._parts(side)[::-1]:
+            partial, found = found, []
+            for at in partial:
+                self._readers[self._class[at[part]]].add(reader)
+                if isinstance(part.op, ir.Param):
+                    found.append(at)
+                    continue
+                for node in [term] if part is side else closure.members[root[at[part]]]:
+                    if node.head is part.head and node not in closure.copies:
+                        wider = {**at, part: node}
+                        pairs = zip(part.args, node.args, strict=True)
+                        if all(root[wider.setdefault(p, x)] is root[x] for p, x in pairs):
+                            found.append(wider)
+        return found
+
+    def _apply(self, instance: Instance, matched: dict[Value, Value], other: Value) -> None:
+        """Make the other side of a match, if the search made it too."""
+        closure, source, target = self.closure, instance.source, instance.target
+        built = [x for x in self._parts(other) if x not in matched]
+        classes = {part: self._class[x] for part, x in matched.items()}
+        for part in built:
+            if isinstance(part.op, ir.Param):
+                return
+            classes[part] = self._find(part.head, [classes[x] for x in part.args])
+        if classes[source] != classes[target]:
+            return
+        witnesses = []
+        for variable, mask in instance.uniform:
+            if (shown := closure.witnesses(matched[variable], mask)) is None:
+                return
+            witnesses += [(matched[variable], x) for x in shown]
+        for part in built:
+            args = [matched[x] for x in part.args]
+            if part is not other and not closure.has(part.head, args):
+                apart = {closure.root[x] for x in self._terms[classes[part]]}
+                if len(apart) >= self._width:
+                    self._readers[classes[part]].add(classes[source])
+                    return
+            matched[part] = closure.add(part.head, args)
+        if closure.root[matched[source]] is not closure.root[matched[target]]:
+            at = {part: matched[part] for part in self._parts(source) + self._parts(target)}
+            step = Step(instance.rule, instance.forward, source, target)
+            variables = [x for x in at if isinstance(x.op, ir.Param)]
+            closure.union(Reason(step, variables, at, tuple(witnesses)))
+
+    def _regrouped(self, step: Step) -> Reason:
+        """A ground step as a pattern, whose variables are the terms that both sums share."""
+        shared = set(_opened(step.source, set())) & set(_opened(step.target, set()))
+        parts = [*_opened(step.source, shared), *_opened(step.target, shared)]
+        return Reason(step, shared, {x: self._load(x) for x in parts})
+
+
+def _parts(pattern: Value) -> list[Value]:
+    return ir.walk([pattern])
+
+
+def _opened(total: Value, shut: set[Value]) -> Iterator[Value]:
+    """A sum's partial sums and terms, operands first."""
+    done, stack = set[Value](), [total]
+    while stack:
+        value = stack[-1]
+        opens = isinstance(value.op, ir.Combining | ir.Subtract) and value not in shut
+        if missing := [x for x in value.args if opens and x not in done]:
+            stack += missing
+        elif stack.pop() not in done:
+            done.add(value)
+            yield value
