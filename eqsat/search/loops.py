@@ -112,6 +112,23 @@ def peel(function: Function, loop: Value, settings: Settings) -> Iterator[Peeled
     yield Peeled(block, _replaced(block, loop, new, body.inline(state)), loop)
 
 
+def plain_accumulators(op: ir.Nested) -> set[int]:
+    """The parts of a loop's state to which it only adds an all_reduce. XLA sinks those itself."""
+    if not isinstance(op, While):
+        return set()
+    body, found = op.regions[1], set()
+    for i in _isolated(*op.regions):
+        param, result = body.params[i], body.results[i]
+        if result.op == ir.Add() and param in result.args:
+            term = result.args[result.args[0] is param]
+            while isinstance(term.op, ir.Reshape | ir.Transpose | ir.Convert | ir.Slice):
+                term = term.args[0]
+            launch = term.args[0].op if isinstance(term.op, ir.Get) else term.op
+            if isinstance(launch.each if isinstance(launch, ir.Batch) else launch, ir.AllReduce):
+                found.add(i)
+    return found
+
+
 def _while(loop: Value) -> While:
     assert isinstance(loop.op, While)
     return loop.op

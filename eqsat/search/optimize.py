@@ -153,7 +153,10 @@ class _Search:
                 continue
             regions = list(op.regions)
             regions[index] = inner.function.body.assuming([ir.EVERYWHERE] * len(region.params))
-            new = op.with_regions(*regions)(*value.args)
+            changed = op.with_regions(*regions)
+            if loops.plain_accumulators(op) - loops.plain_accumulators(changed):
+                continue  # too large to sink here, but this would keep the compiler from doing so
+            new = changed(*value.args)
             stage = Inside(block, block.rewritten({value: new}), value, index, tuple(inner.stages))
             # The region was clearly better. A branch that is not the dearest costs nothing here.
             if self._offer([stage], inner.rules, gain=-1e-9):

@@ -144,3 +144,15 @@ def test_no_collective_leaves_a_loop_that_ranks_may_leave_apart():
         return loop(going, lambda x, w, left: (x * all_reduce(w, A), w, left - 1), x, w, left)[0]
 
     assert not eqsat.optimize(uneven, cost="bytes").changed
+
+
+def test_accumulations_too_large_to_sink_stay_in_the_form_that_xla_sinks():
+    def step(x, *totals):
+        terms = (ir.transpose(x, (1, 0)) @ (x + i) for i in range(len(totals)))
+        summed = (all_reduce(convert(term, ir.F32), A) for term in terms)
+        return tanh(x), *(total + term for total, term in zip(totals, summed, strict=True))
+
+    zeros = ir.full(ir.Type((2048, 2048), ir.F32), 0)
+    given = program(MESH, "bf16[8,2048]")(lambda x: loop(5, step, x, *[zeros] * 8)[1:])
+    moved = collectives(eqsat.optimize(given, cost="bytes").program)
+    assert "all_reduce*" in moved and set(moved) <= {"all_reduce", "all_reduce*"}
