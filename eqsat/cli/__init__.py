@@ -5,6 +5,8 @@ Each subcommand is a module here with a docstring (its help), ``EXAMPLE``, ``con
 """
 
 import argparse
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -44,6 +46,10 @@ def parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
+    if arguments is None:
+        # The process ends with the command, so a search for cycles is rarely worth its time.
+        gc.set_threshold(1_000_000)
+        atexit.register(gc.freeze)
     try:
         return int(options.run(options))
     except EqsatError as problem:

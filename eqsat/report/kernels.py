@@ -64,11 +64,14 @@ def kernels_of(function: Function) -> list[KernelReport]:
 
 
 def kernel_lines(program: Program) -> list[str]:
-    """The kernels that move the most bytes. Where a compiler will choose them, only reductions."""
+    """The kernels that move the most bytes.
+
+    Where a compiler will choose them, only the reductions of a program for one device are shown.
+    """
     explicit, found = program.frame.has_kernels, list[tuple[str, KernelReport]]()
     for f in program.functions:
         spelled = explicit and any(map(ir.is_kernel, f.body.values))
-        if spelled or len(f.body.values) <= _MAX_OPS:
+        if spelled or (f.mesh.size == 1 and len(f.body.values) <= _MAX_OPS):
             found += [(f.name, k) for k in kernels_of(f) if spelled or k.regions]
     if not found:
         return []

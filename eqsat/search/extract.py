@@ -29,7 +29,7 @@ def extract(
     with settings.phase("extract"):
         weighed = weigh(space, settings.model, bias, surcharge)
         solver = Solver(weighed.fanout(), {c for c, _ in weighed.given}, settings)
-        chosen, proven = dict(weighed.free), True
+        chosen, proven = dict(weighed.free), not space.fixed
         for part in split(weighed.problem):
             choice, optimal = solver.solve(part)
             chosen.update(labels(choice))

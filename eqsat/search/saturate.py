@@ -33,6 +33,7 @@ class Space:
     context: Context
     steps: tuple[Step, ...]  # the equations in it that no rule made
     stop_reason: str
+    fixed: tuple[Value, ...] = ()  # outside the focus, and so to be kept
 
     @property
     def size(self) -> int:
@@ -70,7 +71,8 @@ def saturate(
     with settings.phase("seed"):
         matcher = Matcher(settings, Context(_groups(function, block.values, settings)))
         values = [v for v in block.values if focus is None or v in focus]
-        terms = restate(values, () if focus is None else set(block.values) - focus, matcher)
+        fixed = tuple(v for v in block.values if focus is not None and v not in focus)
+        terms = restate(values, fixed, matcher)
         context = Context(_groups(function, terms.given, settings))
         if context != matcher.context:
             matcher = Matcher(settings, context)
@@ -108,7 +110,7 @@ def saturate(
             if not changed and count == len(installed):
                 reason = SATURATED
                 break
-        return Space(function, egraph.freeze(), context, tuple(steps), reason)
+        return Space(function, egraph.freeze(), context, tuple(steps), reason, fixed)
 
 
 def _groups(function: Function, values: Sequence[Value], settings: Settings) -> tuple[Axes, ...]:

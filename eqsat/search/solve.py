@@ -1,7 +1,7 @@
 """Solving an extraction problem: exactly if it is small, else by crossing good choices exactly."""
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 
 from eqsat.search import exact
 from eqsat.search.flow import Flow
@@ -13,6 +13,8 @@ _SOLVER_WORK = 0.02  # deterministic seconds for each call
 _PROPOSALS = 5
 _POLISHES = 3
 
+Solution = tuple[Choice, bool]
+
 
 class Solver:
     def __init__(self, fanout: Mapping[int, int], given: Set[int], settings: Settings) -> None:
@@ -20,13 +22,16 @@ class Solver:
         self.fanout, self.given, self.settings = fanout, given, settings
         self._solved: dict[object, tuple[list[tuple[int, int]], bool]] = {}
 
-    def solve(self, problem: Problem) -> tuple[Choice, bool]:
+    def solve(self, problem: Problem) -> Solution:
         """A choice, and whether it is proven to be the best."""
-        effort = self.settings.effort
-        if problem.size <= effort * _EXACT_OPTIONS:
-            choice, proven = self._exactly(problem)
+        if problem.size <= self.settings.effort * _EXACT_OPTIONS:
+            choice, proven = self._once(problem, self._exactly)
             if proven:
                 return choice, True
+        return self._once(problem, self._by_crossing)
+
+    def _by_crossing(self, problem: Problem) -> Solution:
+        effort = self.settings.effort
         flow, expected = Flow(problem, self.fanout), self._optimistic(problem)
         written = Flow(_restricted(problem, self.given, problem.roots), self.fanout)
         best = self._polished(flow, {c: o.label for c, o in written.propose(expected).items()})
@@ -58,13 +63,17 @@ class Solver:
             return a
         crossed: Choice = {}
         for part in split(_restricted(problem, a.keys() | b.keys(), sorted(a.keys() & b.keys()))):
-            crossed.update(labels(self._exactly(part)[0]))
+            crossed.update(labels(self._once(part, self._exactly)[0]))
         return min(a, b, problem.needed(crossed), key=weight)
 
     def _optimistic(self, problem: Problem) -> dict[int, float]:
         return {c: self.fanout.get(c, 1) for c in problem.options}
 
-    def _exactly(self, problem: Problem) -> tuple[Choice, bool]:
+    def _exactly(self, problem: Problem) -> Solution:
+        known = Flow(problem, self.fanout).propose(self._optimistic(problem))
+        return exact.solve(problem, known, self.settings.effort * _SOLVER_WORK)
+
+    def _once(self, problem: Problem, method: Callable[[Problem], Solution]) -> Solution:
         """Repeated layers pose the same problem, which is solved once."""
         if problem.size == len(problem.options):
             return {c: options[0] for c, options in problem.options.items()}, True
@@ -74,10 +83,9 @@ class Solver:
             tuple([(o.weight, frozenset([index[x] for x in o.children])) for o in options])
             for options in problem.options.values()
         )
-        key = (tuple([index[c] for c in problem.roots]), *rows)
+        key = (method, tuple([index[c] for c in problem.roots]), *rows)
         if key not in self._solved:
-            known = Flow(problem, self.fanout).propose(self._optimistic(problem))
-            choice, proven = exact.solve(problem, known, self.settings.effort * _SOLVER_WORK)
+            choice, proven = method(problem)
             picks = [(index[c], problem.options[c].index(option)) for c, option in choice.items()]
             self._solved[key] = picks, proven
         picks, proven = self._solved[key]

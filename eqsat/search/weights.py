@@ -83,7 +83,9 @@ def weigh(
                 pair = weights[key] = old * (1 + _NOVELTY) + least + extra, old
             weight = pair[1] * batched.get((c, head), 1) if (c, node) in given else pair[0]
             found.append(Option(weight, frozenset(children) - costless, node))
-    return Weighed(Problem.of(options, [c for c in roots if c not in free]), free, roots, given)
+    # Keeping what is outside the focus cuts the problem into layers, which then repeat.
+    needed = [c for c in (*roots, *map(class_of.__getitem__, space.fixed)) if c not in free]
+    return Weighed(Problem.of(options, needed), free, roots, given)
 
 
 def _weight(work: Work, model: CostModel, bias: float) -> float:
