@@ -15,7 +15,6 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from eqsat.ir import EVERYWHERE, Get, Head, Op, Param, Value
@@ -185,13 +184,12 @@ class EGraph:
     def _flush(self) -> bool:
         """Load the rows that wait. A file is many times quicker than the same facts as text."""
         waiting, self._rows = self._rows, defaultdict(list)
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "rows.tsv"
-            for table, rows in waiting.items():
-                if rows:
-                    path.write_text("\n".join(rows) + "\n")
-                    self._log.append((table, rows))
-                    self._egglog.run_program(bindings.Input(_SPAN, table, str(path)))
+        for table, rows in waiting.items():
+            self._log.append((table, rows))
+            with tempfile.NamedTemporaryFile("w", suffix=".tsv") as file:
+                file.writelines([f"{row}\n" for row in rows])
+                file.flush()
+                self._egglog.run_program(bindings.Input(_SPAN, table, file.name))
         if any(table.startswith("Define") or table == "Same" for table in waiting):
             self._run("(run load 1)")
         return bool(waiting)
