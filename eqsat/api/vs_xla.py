@@ -40,7 +40,7 @@ class AfterXla:
         lines = [f"after XLA, compiled for {self.target}:", *table(self.before, self.after)]
         if self.target.endswith(" x cpu"):
             lines.append(
-                "note: XLA does less for CPUs than for GPUs. To compile for H100s without having"
+                "note: XLA treats CPUs and GPUs differently. To compile for H100s without having"
                 ' any,\n  run pip install ".[h100]" in a clone of eqsat.'
             )
         return "\n".join(lines)

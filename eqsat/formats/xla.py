@@ -121,7 +121,10 @@ def schedule(text: str, partitions: int, replicas: int, per_node: int) -> tuple[
 
     computations = [(c.name, list(map(describe, c.instructions()))) for c in module.computations()]
     entry = re.findall(r"^ENTRY %?(\S+)", module.to_string(), re.MULTILINE)[0]
-    peak = executable.get_compiled_memory_stats().peak_memory_in_bytes
+    memory = executable.get_compiled_memory_stats()
+    peak = memory.peak_memory_in_bytes
+    if kind == "cpu":  # whose figure leaves out temporaries
+        peak += memory.temp_size_in_bytes
     return computations, entry, peak, kind, seconds
 
 

@@ -74,8 +74,8 @@ def test_it_computes_what_jax_jit_does_with_one_all_reduce_fewer(function):
 
 
 def test_the_optimized_module_is_what_runs(monkeypatch):
-    def tampered(text, **options):
-        return eqsat.optimize(text.replace("dense<3>", "dense<0>"), **options)
+    def tampered(program, **options):
+        return eqsat.optimize(str(program).replace("dense<3>", "dense<0>"), **options)
 
     monkeypatch.setattr(rewriter, "optimize", tampered)
     x, a, b = arrays()

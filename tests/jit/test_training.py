@@ -63,19 +63,20 @@ def test_twenty_steps_of_flax_and_optax_follow_the_loss_curve_of_jax_jit(model):
         params, moments = state
         loss, grads = jax.value_and_grad(lambda p: ((apply(p, x) - x * x) ** 2).mean())(params)
         updates, moments = optimizer.update(grads, moments, params)
-        return (optax.apply_updates(params, updates), moments), loss
+        # Adam hides the scale of the gradients from the loss, so their norm is followed too.
+        return (optax.apply_updates(params, updates), moments), (loss, optax.tree.norm(grads))
 
     def curve(step):
         state = jax.device_put(jax.tree.map(np.copy, start), layout)
         for _ in range(20):
-            state, loss = step(state, X)
-            yield float(loss)
+            state, figures = step(state, X)
+            yield list(map(float, figures))
 
     options = {"donate_argnums": 0, "out_shardings": (layout, None)}
     fast = eqsat.jit(step, cost="bytes", **options)
     got, wanted = list(curve(fast)), list(curve(jax.jit(step, **options)))
     np.testing.assert_allclose(got, wanted, rtol=1e-4)
-    assert wanted[-1] < 0.7 * wanted[0]
+    assert wanted[-1][0] < 0.7 * wanted[0][0]
     report = fast.report(jax.device_put(start, layout), X)
     assert report.after.wire_bytes < report.before.wire_bytes
 
