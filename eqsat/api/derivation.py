@@ -184,7 +184,7 @@ class Derivation:
 
 
 def _sides(change: Change, function: Function) -> tuple[str, str]:
-    local = not words.transfers(change.removed + change.added)
+    local = words.is_local(change)
     return words.listed(change.removed, function.mesh, local), words.listed(
         change.added, function.mesh, local
     )

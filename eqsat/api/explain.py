@@ -43,7 +43,7 @@ def explain(program: Source, other: Source | None = None, **options: Any) -> Res
         return None
     reached = first.with_functions(*(x.function for x in outcomes))
     before, after = Cost.total(x.before for x in outcomes), Cost.total(x.after for x in outcomes)
-    reason, seconds = "found the second program", dict(settings.seconds)
+    reason, seconds = "found the second program", dict[str, float](settings.seconds)
     return Result(
         reached,
         before,

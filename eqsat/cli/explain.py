@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -77,11 +78,12 @@ def _report(result: "Result", options: argparse.Namespace) -> str:
 def _export(result: "Result", options: argparse.Namespace) -> None:
     import eqsat
 
-    for path, make in (
+    exports: list[tuple[str | None, Callable[[], str]]] = [
         (options.html, lambda: result.html(Path(options.input).name)),
         (options.dot, lambda: eqsat.dot(eqsat.graph(result.program))),
         (options.egraph_dot, lambda: eqsat.dot(result.egraph())),
         (options.egglog, result.egglog),
-    ):
+    ]
+    for path, make in exports:
         if path:
             files.write(path, make())

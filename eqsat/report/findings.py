@@ -41,13 +41,21 @@ def waste(change: Change) -> str:
     used = {(rule, x.forward) for x in change.rewrites for rule in (x.rule, *x.others)}
     if known := next((text for key, text in _WASTE.items() if key in used), None):
         return known
+    if is_local(change):
+        return "local ops can be fewer or smaller"
     old, new = (transfers(xs) for xs in (change.removed, change.added))
     if len(new) < len(old):
         merged = any(rule == "all_reduce_through" for rule, _ in used)
         return "terms are reduced one by one" if merged else "collectives undo or repeat each other"
     if sum(x.wire_bytes for x in new) < sum(x.wire_bytes for x in old):
         return "data is sent where it is larger than it need be"
-    return "every rank repeats work that can be shared" if new else "ops can be fewer or smaller"
+    return "work is done on whole tensors that can be done on shards"
+
+
+def is_local(change: Change) -> bool:
+    """Whether it changes what ranks compute, and not what they send."""
+    old, new = (transfers(xs) for xs in (change.removed, change.added))
+    return Counter(old) == Counter(new) and len(old + new) < len(change.removed + change.added)
 
 
 def transfers(values: Iterable[Value]) -> list[Transfer]:
@@ -76,8 +84,9 @@ def collective(transfer: Transfer, mesh: Mesh) -> str:
 
 
 def lines(change: Change) -> list[Location]:
-    """Of the collectives that went or, if there are none, of all that went."""
-    values = [x for x in change.removed if Transfer.of(x.head)] or change.removed
+    """Of the collectives that went or, for a local change, of all that went."""
+    values = [x for x in change.removed if Transfer.of(x.head)]
+    values = change.removed if is_local(change) else values
     return sorted({at._replace(column=0) for x in values if (at := change.locations.get(x))})
 
 
@@ -102,7 +111,7 @@ def terms(event: Event, mesh: Mesh) -> tuple[str, str]:
 
 def in_jax(change: Change, mesh: Mesh) -> list[str]:
     """The new collectives as they are written inside ``shard_map``, the largest first."""
-    largest = sorted(change.added, key=lambda x: -x.type.bytes)
+    largest = sorted([] if is_local(change) else change.added, key=lambda x: -x.type.bytes)
     spelled = dict.fromkeys(filter(None, (_in_jax(x, mesh) for x in largest)))
     return list(spelled)[:_MOST_KINDS]
 

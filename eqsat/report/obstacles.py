@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from eqsat import ir
+from eqsat.checking.certificate.replay import separate
 from eqsat.cost import Transfer
 from eqsat.cost.price import trips
 from eqsat.ir import Block, Function, Location, Value
@@ -14,6 +15,7 @@ from eqsat.rewrite import Context, Replicated
 from eqsat.rewrite.equation import match
 from eqsat.rewrite.pattern import operand_of
 from eqsat.search.derive.changes import everywhere
+from eqsat.search.history import Regathered
 from eqsat.search.optimize import Outcome
 from eqsat.search.settings import Settings
 
@@ -33,7 +35,8 @@ def obstacles(
     start: Function, outcome: Outcome, locations: Mapping[Value, Location], settings: Settings
 ) -> list[Obstacle]:
     """For the dearest collectives that the input has too."""
-    function, given = outcome.function, {x.head for x, _ in everywhere(start.body)}
+    function = outcome.function.with_body(separate(outcome.function.body))
+    given = {x.head for x, _ in everywhere(separate(start.body))}
     alike: dict[object, list[tuple[float, Transfer, Value, Block]]] = {}
     for value, around in everywhere(function.body):
         if (transfer := Transfer.of(value.head)) and value.head in given:
@@ -42,13 +45,15 @@ def obstacles(
             block = next(region for region in regions if value in region.users)
             found = times * settings.model.time(transfer), transfer, value, block
             alike.setdefault((value.head, locations.get(value)), []).append(found)
-    made = []
+    made: list[Obstacle] = []
     for group in sorted(alike.values(), key=lambda group: -sum(x[0] for x in group))[:MOST]:
         _, transfer, value, block = group[0]
         reasons = list(_reasons(value, block, function, settings))
         if (cost := outcome.too_large) and cost.objective < outcome.after.objective and not made:
             peak = size(cost.peak_bytes)
             reasons.insert(0, f"a cheaper program needs {peak}, past the memory limit")
+        if not made and any(isinstance(x, Regathered) for x in outcome.stages):
+            reasons.insert(0, "gathers run a second time to stay within the memory limit")
         name = f"{collective(transfer, function.mesh)} ({size(transfer.bytes)})"
         total, why = sum(x[0] for x in group), tuple(dict.fromkeys(reasons))
         made.append(Obstacle(name, len(group), total, locations.get(value), why))
@@ -73,7 +78,9 @@ def _reasons(value: Value, block: Block, function: Function, settings: Settings)
             yield f"it feeds {name}, which rules do not see through"
         elif guards := list(_guards(user, value, function, settings)):
             yield from guards[:2]
-        elif isinstance(value.op, ir.Reducing):
+        elif isinstance(value.op, ir.ReduceScatter):
+            yield f"it feeds {user.op.name}, and each rank already gets only its own part"
+        elif isinstance(value.op, ir.AllReduce):
             linear = any(user.op.linear(value.op.reducer, *user.head.operands))
             why = "whose other operand is not reduced" if linear else "which needs the whole sum"
             yield f"it feeds {user.op.name}, {why}"

@@ -1,5 +1,6 @@
 """The HTML report: one file with no scripts, and nothing to fetch."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from html import escape
 from typing import TYPE_CHECKING
@@ -15,12 +16,14 @@ if TYPE_CHECKING:
     from eqsat.api.optimize import Result
 
 _MOST_PICTURES = 6  # of one program
+_UPHILL = '<p class="note">Red steps go uphill, so a greedy compiler would not take them.</p>'
 # Every selector is under .eqsat, so that a notebook keeps its own look.
 _STYLE = """
 & { font: 14px/1.45 system-ui, sans-serif; color: #1c2430; background: #fff; max-width: 1120px;
     margin: auto; padding: 8px 16px }
 & h1 { font-size: 22px } & h2 { font-size: 17px; margin: 28px 0 8px } & h3 { font-size: 14px }
 & table { border-collapse: collapse } & .wide { width: 100% }
+& .wide td:nth-child(3) { min-width: 220px } & .wide td:nth-child(5) { width: 36% }
 & td, & th { padding: 5px 10px; text-align: left; vertical-align: top;
     border-bottom: 1px solid #e2e6ec; overflow-wrap: anywhere }
 & th { color: #5a6575; font-weight: 500; white-space: nowrap }
@@ -100,14 +103,15 @@ def _details(result: "Result") -> Iterator[str]:
     sides = [_flows(result.input), _flows(result.program)]
     yield (
         '<h2>Dataflow</h2><p class="note">Collectives are orange and kernels blue. A dark outline'
-        " marks what the other program lacks, and a grey band repeats as often as it says.</p>"
+        " marks launches whose number changed. A grey band repeats as often as it says.</p>"
         '<div class="pair">'
     )
-    for name, flows, others in zip(("Before", "After"), sides, sides[::-1], strict=True):
-        usual = {label for _, flow in others for label in flow.labels.values()}
+    old, new = (Counter(x for _, flow in flows for x in flow.labels.values()) for flows in sides)
+    changed = (old - new) + (new - old)
+    for name, flows in zip(("Before", "After"), sides, strict=True):
         drawn = (
             f"<h3>{name}: {escape(title)}{'' if flow.all_kernels else ', matmuls only'}</h3>"
-            + flow.svg(usual)
+            + flow.svg(changed)
             for title, flow in flows
         )
         yield f"<div>{''.join(drawn)}</div>"
@@ -147,8 +151,7 @@ def _chart(result: "Result") -> str:
             parts.append(f'<text x="{x:.1f}" y="{height + 34}">{i or "input"}</text>')
     return (
         f'<svg viewBox="0 0 {left + width + 12} {height + 42}" role="img">{"".join(parts)}</svg>'
-        '<p class="note">Red steps go uphill, so a greedy compiler would not take them.</p>'
-    )
+    ) + _UPHILL * any(step.uphill for step in steps)
 
 
 def _table(heads: Iterable[str], rows: Iterable[str], style: str = "wide") -> str:

@@ -6,6 +6,7 @@ from html import escape
 from typing import NamedTuple
 
 from eqsat import ir
+from eqsat.checking.certificate.replay import separate
 from eqsat.cost import Transfer
 from eqsat.cost.kernels import fuse
 from eqsat.ir import Block, Mesh, Value
@@ -28,6 +29,7 @@ class Flow:
     """``rows[d]`` counts the launches at depth ``d``; ``edges`` omits those that others imply."""
 
     def __init__(self, block: Block, mesh: Mesh) -> None:
+        block = separate(block)  # a batch may span layers, which would then not look alike
         fusions = fuse(block)[1]
         self.all_kernels = len(fusions) <= _MOST_KERNELS
         self.labels = labels = {
@@ -63,8 +65,8 @@ class Flow:
         for x, depth in self.depth.items():
             self.rows[depth][labels[x]] += 1
 
-    def svg(self, usual: Container[Label] | None = None) -> str:
-        """Launches that are not among the ``usual`` ones stand out."""
+    def svg(self, changed: Container[Label]) -> str:
+        """Launches whose labels are ``changed`` stand out."""
         boxes, bands, y = [], [], 8
         shown: dict[int, int] = {}  # the row that stands for each
         places: dict[tuple[int, Label], tuple[float, int]] = {}
@@ -80,7 +82,7 @@ class Flow:
                 for line in (row[i : i + _COLUMNS] for i in range(0, len(row), _COLUMNS)):
                     left = (_WIDTH - _MARGIN - len(line) * (_BOX + _GAP) + _GAP) / 2
                     for i, (label, count) in enumerate(line):
-                        x, new = left + i * (_BOX + _GAP), usual is not None and label not in usual
+                        x, new = left + i * (_BOX + _GAP), label in changed
                         places[depth, label] = x + _BOX / 2, y
                         boxes.append(_box(x, y, label, count, new))
                     y += _PITCH
@@ -91,7 +93,7 @@ class Flow:
                     _text(_WIDTH - 24, top + 14, f"x{times}", "n"),
                 ]
                 y += 6
-        curves = {}
+        curves: dict[str, None] = {}
         for edge in self.edges:
             a, b = (places.get((shown.get(self.depth[x], -1), self.labels[x])) for x in edge)
             if a and b and a[1] < b[1]:

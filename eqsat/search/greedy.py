@@ -21,7 +21,8 @@ Limit = Callable[[Value, Block], bool]
 
 def _endomorphism(value: Value, block: Block) -> bool:
     alone = (len(block.users[x]) == 1 and x not in block.results for x in value.args)
-    return isinstance(value.op, ir.Combining) and all(alone)
+    reducers = {getattr(x.op, "reducer", None) for x in (value, *value.args)}
+    return isinstance(value.op, ir.Combining) and len(reducers) == 1 and all(alone)
 
 
 def _of_unit_dims(value: Value, block: Block) -> bool:

@@ -52,7 +52,7 @@ def dumps(certificate: Certificate) -> str:
             if type(x) in _OTHERS:
                 fields = _OTHERS[type(x)][0](x)
             else:
-                fields = tuple(getattr(x, name) for name in _hints(type(x)))
+                fields = tuple(getattr(x, name) for name in _hints(x.__class__))
             table.append([type(x).__name__, *map(field, fields)])
             rows[key] = len(table) - 1
         return rows[key]

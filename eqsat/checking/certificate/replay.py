@@ -40,9 +40,9 @@ def _check(before: Block, move: Move, equations: Equations) -> None:
         case "fuse_kernels":
             same = ir.dissolve(before) == ir.dissolve(after)
         case "batch_collectives":
-            same = _separate(before) == _separate(after)
+            same = separate(before) == separate(after)
         case "gather_again":
-            same = _separate(before) == _separate(after, set(move.values))
+            same = separate(before) == separate(after, set(move.values))
         case "inside":
             same = after == before.rewritten({move.values[0]: _inside(move, equations)})
         case kind:
@@ -60,8 +60,8 @@ def _pinned(block: Block) -> Counter[object]:
     return Counter([*effects, *(x for x in block.values if isinstance(x.op, ir.Param))])
 
 
-def _separate(block: Block, barriers: Container[Value] = ()) -> list[Value]:
-    """The roots, with each batch as its own collectives, and without these barriers."""
+def separate(block: Block, barriers: Container[Value] = ()) -> Block:
+    """The block with each batch as its own collectives, and without these barriers."""
     new: dict[Value, Value] = {}
     for value in block.values:
         new[value] = value.head(*[new[x] for x in value.args])
@@ -71,7 +71,7 @@ def _separate(block: Block, barriers: Container[Value] = ()) -> list[Value]:
                 new[value] = whole.op.each(whole.args[value.op.index])
             elif isinstance(whole.op, ir.Barrier) and value.args[0] in barriers:
                 new[value] = whole.args[value.op.index]
-    return [new[x] for x in block.roots]
+    return block.with_roots([new[x] for x in block.roots])
 
 
 def _inside(move: Move, equations: Equations) -> Value:

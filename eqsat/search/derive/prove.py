@@ -22,6 +22,8 @@ _SWEEPS = 3  # over the classes in reach, before the reach grows
 # this many at first.
 _WIDTH, _MOST_WIDTH = 3, 48
 
+_Sides = tuple[Value, Value, object]  # the one to match, the one to make, and the guards
+
 
 class Proof:
     """``term`` gives each value of both blocks its term in ``closure``."""
@@ -54,6 +56,8 @@ class _Replay:
         self._moves: defaultdict[int, list[Step]] = defaultdict(list)
         self._quiet: set[int] = set()  # classes in which nothing new can match
         self._readers: defaultdict[int, set[int]] = defaultdict(set)
+        self._sides: dict[int, dict[Head | None, dict[_Sides, Instance]]] = {}  # by class and head
+        self._applied: set[tuple[Value, ...]] = set()
         self._width = _WIDTH
         self._parts = functools.cache(_parts)
         for step in space.steps:
@@ -105,7 +109,7 @@ class _Replay:
 
     def _load(self, value: Value) -> Value:
         term = self.term
-        for new in unknown([value], term):  # type: ignore[arg-type]
+        for new in unknown([value], term):
             term[new] = self.closure.add(new.head, [term[x] for x in new.args])
         return term[value]
 
@@ -123,19 +127,20 @@ class _Replay:
         for step in self._moves.pop(c, ()):
             self.closure.union(self._regrouped(step))
         self._quiet.add(c)
-        root, copies, by_head = self.closure.root, self.closure.copies, defaultdict(list)
-        for term in self._terms[c]:
-            if term not in copies:
-                by_head[term.head].append(term)
-        for instance in self.graph.fired.get(c, ()) if by_head else ():
-            source, target = instance.source, instance.target
-            for side, other in (source, target), (target, source):
-                bare = isinstance(side.op, ir.Param)
-                for term in self._terms[c][:] if bare else by_head.get(side.head, ()):
-                    for at in (
-                        self._matches(side, term, c) if not bare or root[term] is term else ()
-                    ):
-                        self._apply(instance, at, other)
+        if c not in self._sides:
+            self._sides[c] = sides = defaultdict(dict)
+            for x in self.graph.fired.get(c, ()):
+                for side, other in (x.source, x.target), (x.target, x.source):
+                    head = None if isinstance(side.op, ir.Param) else side.head
+                    sides[head].setdefault((side, other, x.uniform), x)
+        root, copies, sides = self.closure.root, self.closure.copies, self._sides[c]
+        for term in self._terms[c][:]:
+            for head in [term.head] * (term not in copies) + [None] * (root[term] is term):
+                for (side, other, _), instance in sides[head].items():
+                    for at in self._matches(side, term, c):
+                        key = side, other, *at.values()
+                        if key not in self._applied and self._apply(instance, at, other):
+                            self._applied.add(key)
 
     def _matches(self, side: Value, term: Value, reader: int) -> list[dict[Value, Value]]:
         closure = self.closure
@@ -155,21 +160,21 @@ class _Replay:
                             found.append(wider)
         return found
 
-    def _apply(self, instance: Instance, matched: dict[Value, Value], other: Value) -> None:
-        """Make the other side of a match, if the search made it too."""
+    def _apply(self, instance: Instance, matched: dict[Value, Value], other: Value) -> bool:
+        """Make the other side of a match, if the search made it too. False means: not yet."""
         closure, source, target = self.closure, instance.source, instance.target
         built = [x for x in self._parts(other) if x not in matched]
         classes = {part: self._class[x] for part, x in matched.items()}
         for part in built:
             if isinstance(part.op, ir.Param):
-                return
+                return True
             classes[part] = self._find(part.head, [classes[x] for x in part.args])
         if classes[source] != classes[target]:
-            return
+            return True
         witnesses = []
         for variable, mask in instance.uniform:
             if (shown := closure.witnesses(matched[variable], mask)) is None:
-                return
+                return False
             witnesses += [(matched[variable], x) for x in shown]
         for part in built:
             args = [matched[x] for x in part.args]
@@ -177,13 +182,14 @@ class _Replay:
                 apart = {closure.root[x] for x in self._terms[classes[part]]}
                 if len(apart) >= self._width:
                     self._readers[classes[part]].add(classes[source])
-                    return
+                    return False
             matched[part] = closure.add(part.head, args)
         if closure.root[matched[source]] is not closure.root[matched[target]]:
             at = {part: matched[part] for part in self._parts(source) + self._parts(target)}
             step = Step(instance.rule, instance.forward, source, target)
             variables = [x for x in at if isinstance(x.op, ir.Param)]
             closure.union(Reason(step, variables, at, tuple(witnesses)))
+        return True
 
     def _regrouped(self, step: Step) -> Reason:
         """A ground step as a pattern, whose variables are the terms that both sums share."""

@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from eqsat.cost import Transfer
-from eqsat.ir import Block, Location, Value
+from eqsat.ir import Bilinear, Block, Location, Value
 from eqsat.search.derive.convert import Converter, Event
 from eqsat.search.derive.prove import Proof
 
-_MOST_STEPS = 12  # of one change
+# Each step is priced as a whole program, so a change of a large one gets fewer.
+_FEWEST_STEPS, _MOST_STEPS, _PRICED_OPS = 4, 12, 15_000
 
 
 class Rewrite(NamedTuple):
@@ -78,10 +79,11 @@ class Sequence:
             if site not in kept:
                 change = change_of.get(self._convert.root(site.wanted)) or Change()
                 starts[id(changes.setdefault(id(change), change))].append(site)
+        most = max(_FEWEST_STEPS, min(_MOST_STEPS, _PRICED_OPS // len(self.after.values)))
         ordered = sorted(changes.values(), key=lambda change: -_bytes(change))
         for change in ordered:
             change.locations = self.locations
-            change.rewrites = _shortened(list(self._schedule(starts[id(change)], kept)))
+            change.rewrites = _shortened(list(self._schedule(starts[id(change)], kept)), most)
         ordered = [change for change in ordered if change.rewrites]
         for change in ordered[-1:]:
             change.rewrites[-1] = change.rewrites[-1]._replace(block=lambda: self.after)
@@ -136,15 +138,15 @@ class Sequence:
         return {c: merged[id(change)] for c, change in part.items()}
 
     def _look(self, change: Change) -> object:
-        """Its collectives and their lines or, if it has none, its kinds of op."""
-        sides = change.removed, change.added
-        sent = [
-            Counter((x.op.name, t.axes) for x in xs if (t := Transfer.of(x.head))) for xs in sides
-        ]
+        """Its collectives and their lines, if they change; else whether it has products."""
+        old, new = (
+            [t for x in xs if (t := Transfer.of(x.head))] for xs in (change.removed, change.added)
+        )
+        if Counter(old) == Counter(new):
+            return any(isinstance(x.op, Bilinear) for x in change.removed)
         lines = frozenset(self.locations.get(x) for x in change.removed if Transfer.of(x.head))
-        if any(sent):
-            return lines, *(frozenset(counts.items()) for counts in sent)
-        return tuple(frozenset(x.op.name for x in xs if x.args) for xs in sides)
+        counts = (Counter((x.op.name, x.axes) for x in xs) for xs in (old, new))
+        return lines, *(frozenset(count.items()) for count in counts)
 
     def _schedule(self, starts: list[_Site], opened: set[_Site]) -> Iterator[Rewrite]:
         waiting: dict[tuple[str, bool], list[_Site]] = {}
@@ -198,14 +200,12 @@ class Sequence:
         return None, [current]
 
 
-def _shortened(rewrites: list[Rewrite]) -> list[Rewrite]:
+def _shortened(rewrites: list[Rewrite], most: int) -> list[Rewrite]:
     """A long change in equal legs, each named after the rule that it uses most."""
-    if len(rewrites) <= _MOST_STEPS:
+    if len(rewrites) <= most:
         return rewrites
     legs = []
-    for start, end in itertools.pairwise(
-        len(rewrites) * i // _MOST_STEPS for i in range(_MOST_STEPS + 1)
-    ):
+    for start, end in itertools.pairwise(len(rewrites) * i // most for i in range(most + 1)):
         leg, uses = rewrites[start:end], Counter[tuple[str, bool]]()
         for rewrite in leg:
             uses[rewrite[:2]] += rewrite.times
