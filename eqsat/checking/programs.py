@@ -177,6 +177,8 @@ class _Builder:
             inner.pool.append(inner.pool[0] + ir.broadcast(ir.convert(count, x.dtype), x.shape))
         inner.grow(s.between(1, 4))
         updates = {0: count + 1, 1: inner.ending(x.type) if chained else carried}
+        if chained and not inner.silent and s.chance(0.5):  # a ring, whose last step may be unused
+            updates[1] = heads.head(s, ir.CollectivePermute, x.type)(carried)
         for term in inner.unused()[-2:]:
             state.append(ir.full(term.type, 0) if s.chance(0.5) else self.operand(term.type))
             total = ir.Param(len(state) - 1, term.type)()

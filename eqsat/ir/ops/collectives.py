@@ -105,7 +105,7 @@ class Reducing(Collective, abstract=True):
         ranks = [0]
         for stride, size in self.axes.digits:
             ranks = [rank + i * stride for rank in ranks for i in range(size)]
-        terms = [xs[i] for i in np.argsort(ranks)]
+        terms = [xs[i] for i in np.argsort(ranks).tolist()]
         return functools.reduce(functools.partial(self.reducer.op.evaluate, out), terms)
 
     def linear(self, reducer: Reducer, *xs: Type) -> Iterable[tuple[int, ...]]:
