@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
-from eqsat.ir import Value, all_gather, all_reduce, all_slice
+from eqsat.ir import Axes, Collective, Value, all_gather, all_reduce, all_slice
 from eqsat.rewrite import (
     NEARBY,
     WRITTEN,
+    Chosen,
     Contracted,
     Equal,
     Parallel,
     Picked,
+    Tensors,
+    computed,
     each,
     replicated,
     rule,
@@ -69,10 +72,25 @@ def contract_gathered(f: Contracted) -> Equal:
 def pick_through(f: Picked) -> Equal:
     """A static slice of a result needs only the matching slices of the operands."""
     xs = variables(f.whole)
-    return Equal(f.slice(f.whole(*xs)), f.part(*_picks(f, xs)))
+    return Equal(f.slice(f.whole(*xs)), f.part(*(among(xs, f, "operand") or f.each(xs))))
 
 
-def _picks(f: Picked, xs: Sequence[Value]) -> list[Value]:
-    return among(xs, f, "operand") or [
-        x if op is None else op(x) for x, op in zip(xs, f.slices, strict=True)
-    ]
+@rule(forward=NEARBY | WRITTEN)
+def choose_through(f: Chosen, indices: Tensors) -> Equal:
+    """So does a dynamic slice or a take, if the ranks that the op involves agree on the indices."""
+    xs = variables(f.whole)
+    return Equal(
+        f.choice(f.whole(*xs), *indices),
+        _chosen(f, xs, indices),
+        when=replicated(indices, _communicates(f)),
+    )
+
+
+@computed
+def _chosen(f: Chosen, xs: Sequence[Value], indices: Sequence[Value]) -> Value:
+    return f.part(*f.each(xs, indices))
+
+
+@computed
+def _communicates(f: Chosen) -> Axes:
+    return f.whole.op.axes if isinstance(f.whole.op, Collective) else Axes()

@@ -2,7 +2,8 @@
 
 from eqsat.rewrite.domains import Context, Dim, Family, Tensor, Tensors
 from eqsat.rewrite.equation import Equal, Instance, Replicated, Step, replicated
-from eqsat.rewrite.families import Contracted, Cut, Linear, Local, Parallel, Picked
+from eqsat.rewrite.families import Contracted, Cut, Linear, Local, Parallel
+from eqsat.rewrite.picks import Chosen, Picked
 from eqsat.rewrite.rule import Direction, Numerics, Rule, Trigger, rule
 from eqsat.rewrite.trace import computed, each, variables
 
@@ -16,6 +17,7 @@ __all__ = [
     "NEVER",
     "RESTATED",
     "WRITTEN",
+    "Chosen",
     "Context",
     "Contracted",
     "Cut",

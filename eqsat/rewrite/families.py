@@ -19,8 +19,6 @@ from eqsat.ir import (
     Reduction,
     ScatterAdd,
     Select,
-    Size,
-    Slice,
     Value,
     divide,
 )
@@ -161,74 +159,3 @@ class Local(Family):
         places = range(len((head := seen["op"]).operands))
         choices = [(True,) * len(places), *(tuple(i == j for j in places) for i in places)]
         return [cls(head, chosen) for chosen in dict.fromkeys(choices) if any(chosen)]
-
-
-@dataclass(frozen=True)
-class Picked(Family):
-    """An op on ``whole`` tensors, and on the ``part`` of them that a static ``slice`` keeps."""
-
-    whole: Head
-    part: Head
-    slice: Head
-    slices: tuple[Slice | None, ...]  # the same elements of each operand
-
-    @classmethod
-    def candidates(cls, seen: Mapping[str, Any], context: Context) -> Iterable[Self]:
-        if "whole" in seen:
-            return [found for found in [cls.of(seen["whole"], seen["slice"])] if found]
-        # The slice of one operand says how long the dimensions were.
-        part, inner = seen["part"], seen["operand"]
-        places = [i for i, x in enumerate(part.operands) if x is inner.type]
-        return [found for i in places if (found := cls._around(part, i, inner))]
-
-    @classmethod
-    def _around(cls, part: Head, place: int, inner: Head) -> Self | None:
-        assert isinstance(inner.op, Slice)
-        whole, spans = part, [(0, n, 1) for n in part.type.shape]
-        for dim, size, span in _narrowed(inner):
-            kept = inner.type.shape[dim]
-            fits = (f for f in whole.factors if f.operands[place] == dim and _spans(whole, f, kept))
-            if (factor := next(fits, None)) is None or factor.result is None:
-                return None
-            whole = whole.resized(factor, lambda _, size=size: size)  # type: ignore[misc]
-            spans[factor.result] = span
-        return cls.of(whole, Head.of(_slice(spans), whole.type))
-
-    @classmethod
-    def of(cls, whole: Head, slice: Head) -> Self | None:
-        part, spans = whole, [[(0, n, 1) for n in x.shape] for x in whole.operands]
-        for dim, size, span in _narrowed(slice):
-            fits = (f for f in part.factors if f.result == dim and _spans(part, f, size))
-            if (factor := next(fits, None)) is None:
-                return None
-            part = part.resized(factor, lambda _, d=dim: slice.type.shape[d])  # type: ignore[misc]
-            for operand, d in zip(spans, factor.operands, strict=True):
-                if d is not None:
-                    operand[d] = span
-        triples = zip(whole.operands, part.operands, spans, strict=True)
-        return cls(whole, part, slice, tuple(None if x is y else _slice(s) for x, y, s in triples))
-
-    @classmethod
-    def part_ops(cls, part: str) -> type[Op] | tuple[type[Op], ...]:
-        return Slice if part in ("slice", "operand") else Cut.ops
-
-
-Span = tuple[int, Size, int]
-
-
-def _narrowed(slice: Head) -> list[tuple[int, Size, Span]]:
-    """Each dimension that a slice does not keep whole, its size, and what is kept."""
-    op, sizes = slice.op, slice.operands[0].shape
-    assert isinstance(op, Slice)
-    spans = enumerate(zip(op.starts, op.limits, op.strides, strict=True))
-    return [(d, sizes[d], span) for d, span in spans if span != (0, sizes[d], 1)]
-
-
-def _slice(spans: Sequence[Span]) -> Slice:
-    return Slice(tuple(s[0] for s in spans), tuple(s[1] for s in spans), tuple(s[2] for s in spans))
-
-
-def _spans(head: Head, factor: Factor, size: Size) -> bool:
-    """Whether a factor pairs single elements, not only blocks."""
-    pairs = zip((*head.operands, head.type), (*factor.operands, factor.result), strict=True)
-    return all(d is None or x.shape[d] == size for x, d in pairs)

@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 
 from eqsat import ir
 from eqsat.ir import Axes, Block, Value
-from eqsat.rewrite import Picked, Step
+from eqsat.rewrite import Chosen, Picked, Step
 from eqsat.rewrite.families import ignores
+from eqsat.rewrite.picks import chosen_dim
 from eqsat.search.lift import Lift
 from eqsat.search.pending import Pending
 from eqsat.search.settings import Settings
@@ -151,19 +152,26 @@ def _joints(
 
 
 def picks(block: Block, values: Sequence[Value]) -> list[Value]:
-    """Static slices, moved up through each value of which nothing but that slice is used."""
-    wanted: dict[Value, list[ir.Op | None]] = defaultdict(list, {x: [None] for x in block.roots})
+    """Slices and takes, moved up through each value of which they keep all that is used."""
+    wanted: dict[Value, list[Value]] = defaultdict(list, {x: [x] for x in block.roots})
     seeds = []
     for value in reversed(values):
-        slices: Sequence[ir.Op | None] = [None] * len(value.args)
-        uses = wanted.pop(value, [])
-        if len(uses) >= len(block.users[value]) and len(set(uses)) == 1 and (op := uses[0]):
-            seeds.append(op(value))
-            if picked := Picked.of(value.head, seeds[-1].head):
-                slices = picked.slices
-                seeds += [part(x) for part, x in zip(slices, value.args, strict=True) if part]
-        if isinstance(value.op, ir.Slice) and not any(slices):
-            slices = [value.op]
-        for operand, part in zip(value.args, slices, strict=True):
+        uses, parts = wanted.pop(value, []), list(value.args)
+        if len(uses) >= len(block.users[value]) and len(set(uses)) == 1 and uses[0] is not value:
+            parts = _parts(value, uses[0])
+            seeds += [uses[0], *parts]
+        picking = isinstance(value.op, ir.Slice) or chosen_dim(value.head) is not None
+        if picking and parts == list(value.args) and value.type.bytes < parts[0].type.bytes:
+            parts[0] = value
+        for operand, part in zip(value.args, parts, strict=True):
             wanted[operand].append(part)
     return seeds
+
+
+def _parts(value: Value, pick: Value) -> list[Value]:
+    """What a pick from a value needs of each of its operands."""
+    if isinstance(pick.op, ir.Slice):
+        picked = Picked.of(value.head, pick.head)
+        return picked.each(value.args) if picked else list(value.args)
+    chosen = Chosen.of(value.head, pick.head)
+    return chosen.each(value.args, pick.args[1:]) if chosen else list(value.args)

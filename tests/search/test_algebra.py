@@ -30,6 +30,7 @@ BF16, F16 = ir.dtype("bf16"), ir.dtype("f16")
 X, SAME = "f32[16,32]", "f32[16,32] replicated(a, b)"
 RING = tuple((i, (i + 1) % 4) for i in range(4))
 ROWS = ir.Take((1,), (0,), (), (), (0,), 1, (1, 32))
+LAST = ir.Take((2,), (1,), (0,), (0,), (1,), 2, (1, 1, 32))
 SCATTER = ir.ScatterAdd((1,), (0,), (), (), (0,), 1, (64, 32))
 CONV = ir.Convolution((0, 2, 1), (2, 1, 0), (0, 2, 1), (1,), ((1, 1),), (1,), (1,), 1, ir.F32)
 ZERO = ir.full(ir.Type((), ir.F32), 0)
@@ -136,6 +137,16 @@ GAINS = {
         ["f32[256,8]", "f32[8,4]"],
         1 / 16,
     ),
+    "one position of a layer, found at run time": (
+        lambda x, w, i: ir.DynamicSlice((1, 32))(ir.Tanh()(all_reduce(x @ w, A)), i, ORIGIN),
+        [X, "f32[32,32]", "i32[] replicated(a)"],
+        1 / 16,
+    ),
+    "one position of each sequence": (
+        lambda x, w, i: LAST(ir.Tanh()(all_reduce(x @ w, A)), i),
+        ["f32[2,16,32]", "f32[32,32]", "i32[2,1,1] replicated(a)"],
+        1 / 16,
+    ),
     "widened terms": (lambda x: reduce_scatter(convert(x, ir.F32), A, 0), ["bf16[16,32]"], 1 / 2),
     "two axes in turn": (lambda x: all_reduce(all_reduce(x, A), B), [X], 0.7),
     "a sub-axis of a gather": (
@@ -187,6 +198,10 @@ TRAPS = {
         [X],
     ),
     "indices that vary": (lambda x, i: ROWS(all_reduce(x, A), i), [X, "i32[16,1]"]),
+    "a position that varies": (
+        lambda x, i: ir.DynamicSlice((1, 32))(ir.Tanh()(all_reduce(x, A)), i, ORIGIN),
+        [X, "i32[]"],
+    ),
     "zeros from a partial permute": (
         lambda x: reduce(ir.Exponential()(collective_permute(x, A, RING[:3])), (0,)),
         [X],
