@@ -118,7 +118,7 @@ class Derivation:
                 for rewrite in change.rewrites:
                     steps.append(self._step(index, change, rewrite, earlier))
                     earlier = functools.partial(getattr, steps[-1], "cost")
-                old, new = _sides(change, self.starts[index])
+                old, new = words.sides(change, mesh)
                 where, jax = tuple(words.lines(change)), tuple(words.in_jax(change, mesh))
                 waste = "in a region, " * change.in_region + words.waste(change)
                 found.append(Finding(waste, old, new, change.repeats, where, jax, tuple(steps)))
@@ -166,9 +166,7 @@ class Derivation:
             own = outcome.after if last else price(block, result.settings.model, start.donated)
             return Cost.total([*(x.after for x in done), own, *(x.before for x in rest)])
 
-        terms = (
-            words.terms(rewrite.example, start.mesh) if rewrite.example else _sides(change, start)
-        )
+        terms = words.terms(rewrite, change, start.mesh)
         direction = "forward" if rewrite.forward else "backward"
         return Step(
             rewrite.rule,
@@ -183,21 +181,16 @@ class Derivation:
         )
 
 
-def _sides(change: Change, function: Function) -> tuple[str, str]:
-    local = words.is_local(change)
-    return words.listed(change.removed, function.mesh, local), words.listed(
-        change.added, function.mesh, local
-    )
-
-
-def _joined(changes: Changes) -> Iterator[Change]:
-    """Taking kernels apart is no finding by itself: it belongs to the change that follows."""
-    opened = None
+def _joined(changes: Changes) -> list[Change]:
+    """Taking kernels apart goes with the next change, and forming them with the last."""
+    joined: list[Change] = []
     for change in changes:
-        if opened:
-            removed = change.removed or opened.removed
-            change = replace(change, removed=removed, rewrites=opened.rewrites + change.rewrites)
-        opened = change if change.rewrites[-1][:2] == ("fuse_kernels", False) else None
-        if not opened:
-            yield change
-    yield from filter(None, [opened])
+        if joined and joined[-1].rewrites[-1][:2] == ("fuse_kernels", False):
+            first = joined.pop()
+            rewrites, removed = first.rewrites + change.rewrites, change.removed or first.removed
+            joined.append(replace(change, removed=removed, rewrites=rewrites))
+        elif joined and change.rewrites[0][:2] == ("fuse_kernels", True):
+            joined[-1] = replace(joined[-1], rewrites=joined[-1].rewrites + change.rewrites)
+        else:
+            joined.append(change)
+    return joined

@@ -10,46 +10,61 @@ from eqsat.cost import Transfer
 from eqsat.formats.eqs import term
 from eqsat.ir import Location, Mesh, Value
 from eqsat.report.summary import size
-from eqsat.search.derive.convert import Event
-from eqsat.search.derive.sequence import Change
+from eqsat.search.derive.sequence import Change, Rewrite
 from eqsat.search.sums import REGROUP
 
 _REDUCTIONS = {ir.SUM: "psum", ir.MAX: "pmax", ir.MIN: "pmin"}
-# What was wasteful, by the first of these rules or moves that a change uses in that direction.
-_WASTE = {
-    ("partition", True): "XLA's partition is dearer than another partitioner's",
-    ("sink_reduction", True): "every iteration reduces a term of a sum that can be reduced once",
-    ("hoist_collective", True): "every iteration repeats a collective that never changes",
-    ("peel_iteration", True): "the last iteration sends data that nothing uses",
-    ("batch_collectives", True): "independent small collectives each pay a launch",
-    ("gather_again", True): "a gathered tensor is held in memory for a late user",
-    ("fuse_kernels", True): "values pass through memory between kernels",
-    ("reduce_after_gather", True): "a small all_reduce takes twice the rounds of a gather",
-    ("take_from_gather", True): "a table is gathered to look up a few rows",
-    ("split_search", True): "a tensor is gathered only to be searched",
-    ("fuse_reduce_scatter", True): "every rank reduces all of a tensor, and a slice would do",
-    ("fuse_all_to_all", True): "a tensor is gathered only to be sliced another way",
-    ("contract_gathered", True): "operands are gathered where partial results would do",
-    ("split_contraction", True): "every rank computes the same contraction",
-    ("fold_all_reduce", True): "one reduction is split over two collectives",
-    ("pick_through", True): "more is computed than is used",
+# What was wasteful: the first entry whose rule a change uses, and whose collective it takes out.
+_WASTE = (
+    ("partition", "", "XLA's partition is dearer than another partitioner's"),
+    ("sink_reduction", "", "every iteration reduces a term of a sum that can be reduced once"),
+    ("hoist_collective", "", "every iteration repeats a collective that never changes"),
+    ("peel_iteration", "", "the last iteration sends data that nothing uses"),
+    ("batch_collectives", "", "independent small collectives each pay a launch"),
+    ("gather_again", "", "a gathered tensor is held in memory for a late user"),
+    ("reduce_after_gather", "all_reduce", "a small all_reduce takes twice a gather's rounds"),
+    ("take_from_gather", "all_gather", "a table is gathered to look up a few rows"),
+    ("split_search", "all_gather", "a tensor is gathered only to be searched"),
+    ("fuse_reduce_scatter", "all_reduce", "a whole tensor is reduced where a slice would do"),
+    ("fuse_all_to_all", "all_gather", "a tensor is gathered only to be sliced another way"),
+    ("contract_gathered", "all_gather", "operands are gathered where partial results would do"),
+    ("contract_gathered", "all_reduce", "partial results are sent where their operands would do"),
+    ("fold_all_reduce", "all_reduce", "one reduction is split over two collectives"),
+    ("pick_through", "", "more is computed than is used"),
+)
+# Moves whose sides differ in where ops are, more than in which they are.
+_SIDES = {
+    "sink_reduction": ("{} in every iteration", "{} after the loop"),
+    "hoist_collective": ("{} in every iteration", "{} before the loop"),
+    "peel_iteration": ("a loop", "the loop for one trip fewer, then what is used of its body"),
 }
 _MOST_KINDS = 4
 
 
 def waste(change: Change) -> str:
-    used = {(rule, x.forward) for x in change.rewrites for rule in (x.rule, *x.others)}
-    if known := next((text for key, text in _WASTE.items() if key in used), None):
+    used = {rule for x in change.rewrites for rule in (x.rule, *x.others)}
+    old, new = (transfers(xs) for xs in (change.removed, change.added))
+    gone = {"", *(x.op.name for x in old)}
+    if known := next((text for rule, op, text in _WASTE if rule in used and op in gone), None):
         return known
+    if used == {"fuse_kernels"}:
+        return "ops can be grouped into kernels another way"
     if is_local(change):
         return "local ops can be fewer or smaller"
-    old, new = (transfers(xs) for xs in (change.removed, change.added))
     if len(new) < len(old):
-        merged = any(rule == "all_reduce_through" for rule, _ in used)
-        return "terms are reduced one by one" if merged else "collectives undo or repeat each other"
+        merged = "all_reduce_through" in used
+        return "terms are reduced one by one" if merged else "fewer collectives can do the same"
     if sum(x.wire_bytes for x in new) < sum(x.wire_bytes for x in old):
         return "data is sent where it is larger than it need be"
     return "work is done on whole tensors that can be done on shards"
+
+
+def sides(change: Change, mesh: Mesh) -> tuple[str, str]:
+    """What went, and what came."""
+    known = (_SIDES[x.rule] for x in change.rewrites if x.rule in _SIDES)
+    old, new = next(known, ("{}", "{}"))
+    was, now = (listed(xs, mesh, is_local(change)) for xs in (change.removed, change.added))
+    return old.format(was), new.format(now)
 
 
 def is_local(change: Change) -> bool:
@@ -75,7 +90,7 @@ def listed(values: Sequence[Value], mesh: Mesh, others: bool) -> str:
         said = [f"{len(sizes)} {name} ({size(sum(sizes))})" for name, sizes in ranked]
     more = len(said) > _MOST_KINDS
     return ", ".join(said[:_MOST_KINDS] + ["..."] * more) or (
-        "nothing" if others else "no collective"
+        "no op" if others else "no collective"
     )
 
 
@@ -90,8 +105,13 @@ def lines(change: Change) -> list[Location]:
     return sorted({at._replace(column=0) for x in values if (at := change.locations.get(x))})
 
 
-def terms(event: Event, mesh: Mesh) -> tuple[str, str]:
+def terms(rewrite: Rewrite, change: Change, mesh: Mesh) -> tuple[str, str]:
     """Both sides of a rewrite, with letters for what it leaves alone."""
+    if rewrite.rule == "fuse_kernels":
+        apart, together = "ops in no kernel", "the same ops in kernels"
+        return (apart, together) if rewrite.forward else (together, apart)
+    if (event := rewrite.example) is None:
+        return sides(change, mesh)
     letters, operands = iter(string.ascii_lowercase), set(event.operands)
     if event.rule == REGROUP:  # its point is where the reductions end up
         operands = {x.args[0] if isinstance(x.op, ir.AllReduce) else x for x in operands}
@@ -104,7 +124,7 @@ def terms(event: Event, mesh: Mesh) -> tuple[str, str]:
         while stack and len(names) < len(string.ascii_lowercase):
             if (x := stack.pop()) not in operands:
                 stack += x.args[::-1]
-            elif x not in names:
+            elif x not in names and ir.splat(x) is None:
                 names[x] = next(letters)
     return term(event.source, mesh, names, 5), term(event.target, mesh, names, 5)
 

@@ -35,7 +35,7 @@ def obstacles(
     start: Function, outcome: Outcome, locations: Mapping[Value, Location], settings: Settings
 ) -> list[Obstacle]:
     """For the dearest collectives that the input has too."""
-    function = outcome.function.with_body(separate(outcome.function.body))
+    function = outcome.function.with_body(separate(ir.dissolve(outcome.function.body)))
     given = {x.head for x, _ in everywhere(separate(start.body))}
     alike: dict[object, list[tuple[float, Transfer, Value, Block]]] = {}
     for value, around in everywhere(function.body):
@@ -62,8 +62,6 @@ def obstacles(
 
 def _reasons(value: Value, block: Block, function: Function, settings: Settings) -> Iterator[str]:
     users = list(dict.fromkeys(block.users[value]))
-    while inner := [x for x in users if isinstance(x.op, ir.Load | ir.Store)]:
-        users = [x for x in users if x not in inner] + [y for x in inner for y in block.users[x]]
     if value in block.results:
         whose = "function" if block is function.body else "region"
         yield f"it is a result of the {whose}, which has to be in this form"

@@ -81,6 +81,7 @@ def loads(data: str | bytes, source: str, digits: Collection[ir.Digit]) -> Certi
             return _OTHERS[cls][1](*fields)
         ir.require(all(map(_fits, fields, _hints(cls).values())), "a field has the wrong type")
         ir.require(cls is not ir.Digit or fields in digits, "an axis is not of the program's mesh")
+        ir.require(cls is not ir.Block or _is_closed(cls(*fields)), "a block is not closed")
         return cls(*fields)
 
     try:
@@ -93,9 +94,15 @@ def loads(data: str | bytes, source: str, digits: Collection[ir.Digit]) -> Certi
         ir.require(isinstance(made[-1], Certificate), "it ends early")
     except (EqsatError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as why:
         place = f"row {len(made)}: " * bool(made)
-        cause = why if isinstance(why, EqsatError | json.JSONDecodeError) else "it is malformed"
+        cause = why if isinstance(why, EqsatError) else "it is malformed"
+        cause = f"it is not JSON ({why})" if isinstance(why, json.JSONDecodeError) else cause
         raise EqsatError(f"{source}: not a certificate for this program: {place}{cause}") from None
     return typing.cast(Certificate, made[-1])
+
+
+def _is_closed(block: ir.Block) -> bool:
+    found = [(x, x.op.index) for x in block.values if isinstance(x.op, ir.Param)]
+    return found == [(x, i) for i, x in enumerate(block.params)]
 
 
 @functools.cache

@@ -33,7 +33,7 @@ def _check(before: Block, move: Move, equations: Equations) -> None:
     after = move.after
     same = after.params == before.params and len(after.effects) == len(before.effects)
     demand(same, "it changes the parameters or the effects")
-    demand(_pinned(after) <= _pinned(before), "it adds a parameter or an effect")
+    demand(_effects(after) == _effects(before), "it repeats, adds or drops an effect")
     match move.kind:
         case "rewrite":
             return equations.require_equal(move, before.roots, after.roots)
@@ -54,10 +54,8 @@ def _check(before: Block, move: Move, equations: Equations) -> None:
     return None
 
 
-def _pinned(block: Block) -> Counter[object]:
-    """What no move may make up or repeat: parameters, and ops with an effect."""
-    effects = [x.op.effect for x in block.values if isinstance(x.op, ir.Opaque) and x.op.effect]
-    return Counter([*effects, *(x for x in block.values if isinstance(x.op, ir.Param))])
+def _effects(block: Block) -> Counter[int]:
+    return Counter(x.op.effect for x in block.values if isinstance(x.op, ir.Opaque) and x.op.effect)
 
 
 def separate(block: Block, barriers: Container[Value] = ()) -> Block:
