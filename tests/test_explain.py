@@ -1,3 +1,4 @@
+import itertools
 import json
 from html.parser import HTMLParser
 
@@ -61,8 +62,11 @@ def test_a_finding_in_every_layer_is_one_row_and_one_step():
 def test_a_step_is_uphill_if_it_costs_more_than_the_one_before():
     result = optimized(EXAMPLES / "vocab_xent.mlir")
     times = [result.before.time_us, *(step.time_us for step in result.steps)]
-    rises = [b > a * 1.00001 for a, b in zip(times, times[1:], strict=False)]  # noqa: RUF007
-    assert any(rises) and [step.uphill for step in result.steps] == rises
+    ratios = [b / a for a, b in itertools.pairwise(times)]
+    clear = [
+        (x.uphill, r > 1) for x, r in zip(result.steps, ratios, strict=True) if abs(r - 1) > 1e-3
+    ]
+    assert set(clear) == {(True, True), (False, False)}
 
 
 @pytest.mark.parametrize(

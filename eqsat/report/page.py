@@ -23,7 +23,7 @@ _STYLE = """
     margin: auto; padding: 8px 16px }
 & h1 { font-size: 22px } & h2 { font-size: 17px; margin: 28px 0 8px } & h3 { font-size: 14px }
 & table { border-collapse: collapse } & .wide { width: 100% }
-& .wide td:nth-child(3) { min-width: 220px } & .wide td:nth-child(5) { width: 36% }
+& .wide td:nth-child(3) { min-width: 200px } & .wide td:nth-child(4) { min-width: 180px }
 & td, & th { padding: 5px 10px; text-align: left; vertical-align: top;
     border-bottom: 1px solid #e2e6ec; overflow-wrap: anywhere }
 & th { color: #5a6575; font-weight: 500; white-space: nowrap }
@@ -73,7 +73,7 @@ def _overview(result: "Result") -> Iterator[str]:
     rows = []
     for number, x in enumerate(result.findings, 1):
         what = escape(words.title(x)) + f"<small>{escape(words.where(x.locations))}</small>"
-        sides = _cell(x.before) + f"<td>{escape(x.after)}{_code(*x.jax)}</td>"
+        sides = f"<td>{_kinds(x.before)}</td><td>{_kinds(x.after)}{_code(*x.jax)}</td>"
         rows.append(f"{_cell(str(number))}{_figure(words.saving(x, result))}<td>{what}</td>{sides}")
     if rows:
         yield "<h2>Findings</h2>" + _table(
@@ -160,6 +160,10 @@ def _table(heads: Iterable[str], rows: Iterable[str], style: str = "wide") -> st
         f'<th class="{"figure" * x.startswith(">")}">{x.lstrip(">")}</th>' for x in heads
     )
     return f'<table class="{style}">{"".join(f"<tr>{row}</tr>" for row in (head, *rows))}</table>'
+
+
+def _kinds(listed: str) -> str:
+    return escape(listed).replace("), ", ")<br>")
 
 
 def _cell(said: str) -> str:

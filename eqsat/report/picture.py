@@ -135,5 +135,6 @@ def _box(x: float, y: int, label: Label, count: int, new: bool) -> str:
 
 
 def _text(x: float, y: float, said: str, style: str = "") -> str:
-    said = said if len(said) <= 22 else said[:21] + "…"
+    room = 22 if style else 18
+    said = said if len(said) <= room else said[: room - 1] + "…"
     return f'<text class="{style}" x="{x}" y="{y}">{escape(said)}</text>'

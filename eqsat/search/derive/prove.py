@@ -128,11 +128,11 @@ class _Replay:
             self.closure.union(self._regrouped(step))
         self._quiet.add(c)
         if c not in self._sides:
-            self._sides[c] = sides = defaultdict(dict)
+            self._sides[c] = defaultdict(dict)
             for x in self.graph.fired.get(c, ()):
                 for side, other in (x.source, x.target), (x.target, x.source):
                     head = None if isinstance(side.op, ir.Param) else side.head
-                    sides[head].setdefault((side, other, x.uniform), x)
+                    self._sides[c][head].setdefault((side, other, x.uniform), x)
         root, copies, sides = self.closure.root, self.closure.copies, self._sides[c]
         for term in self._terms[c][:]:
             for head in [term.head] * (term not in copies) + [None] * (root[term] is term):
