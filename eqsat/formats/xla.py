@@ -110,7 +110,9 @@ def schedule(text: str, partitions: int, replicas: int, per_node: int) -> tuple[
     options.executable_build_options.allow_spmd_sharding_propagation_to_output = [True]
     start = time.perf_counter()
     source = parse(text, "the module")
-    executable = devices[0].client.compile(source, _jax.DeviceList(devices), options)
+    client = devices[0].client
+    compile = client.compile_and_load if kind == "cpu" else client.compile  # JAX 0.10 has only that
+    executable = compile(source, _jax.DeviceList(devices), options)
     seconds = time.perf_counter() - start
     module = executable.hlo_modules()[0]
 

@@ -75,14 +75,14 @@ def test_it_computes_what_jax_jit_does_with_one_all_reduce_fewer(function):
 
 def test_the_optimized_module_is_what_runs(monkeypatch):
     def tampered(program, **options):
-        return eqsat.optimize(str(program).replace("dense<3>", "dense<0>"), **options)
+        return eqsat.optimize(str(program).replace("hlo.tanh", "hlo.sine"), **options)
 
     monkeypatch.setattr(rewriter, "optimize", tampered)
     x, a, b = arrays()
-    fast = jit(manual)
+    fast, wanted = jit(manual), x @ a + 3 * (jnp.sin(x) @ b)
     for run in (fast, fast, jax.jit(lambda *args: fast(*args)), fast.lower(x, a, b).compile()):
-        np.testing.assert_allclose(run(x, a, b), x @ a, rtol=1e-4, atol=1e-4)
-    assert not np.allclose(jax.jit(manual)(x, a, b), x @ a, atol=1)
+        np.testing.assert_allclose(run(x, a, b), wanted, rtol=1e-4, atol=1e-4)
+    assert not np.allclose(jax.jit(manual)(x, a, b), wanted, atol=1)
 
 
 def test_pytrees_keywords_static_and_unused_arguments_work():
