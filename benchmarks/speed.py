@@ -143,7 +143,8 @@ def commands(options):
     for name, path in files.items():
         runs |= {f"{x} {name}": (x, path) for x in ("cost", "optimize", "explain", "compare")}
     runs["verify, one rule"] = ("verify", "fuse_reduce_scatter")
-    runs["verify, all rules"] = ("verify",)
+    if options.depth == 32:  # the smaller depths are for quick runs
+        runs["verify, all rules"] = ("verify",)
     for label, arguments in runs.items():
         seconds, megabytes, _ = command(*arguments)
         print(f"{label:32}{seconds:7.2f} s{megabytes:6.0f} MB")
