@@ -35,7 +35,7 @@ def main():
     groups = {}
     for name in names:
         show(name, row := gains(name))
-        groups.setdefault("unseen " * name.startswith("unseen_"), []).append(row)
+        groups.setdefault("extra " * name.startswith("extra_"), []).append(row)
     print(f"\ngeometric means, each gain capped at {CAP}x")
     for group, rows in groups.items():
         columns = zip(*rows, strict=True)

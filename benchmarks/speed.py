@@ -110,7 +110,7 @@ def scaling(options):
 def layers(options):
     """The modelled saving on a stack of distinct blocks, against optimizing each by itself."""
 
-    def optimize(indices):
+    def optimize(indices, effort=1):
         def build(c):
             sizes = (replace(c, hidden=c.hidden + 64 * index) for index in indices)
             blocks = list(map(inference.parallel_block, sizes))
@@ -122,12 +122,12 @@ def layers(options):
 
             return base.Program(body, (blocks[0].args[0], [b.args[1:] for b in blocks]), jax.P())
 
-        return eqsat.optimize(base.lower(base.Workload(build, {"model": 8})))
+        return eqsat.optimize(base.lower(base.Workload(build, {"model": 8})), effort=effort)
 
     def saving(result):
         return result.before.time_us - result.after.time_us
 
-    apart = [optimize([index]) for index in range(options.depth)]
+    apart = [optimize([index], 6) for index in range(options.depth)]
     share = saving(optimize(range(options.depth))) / sum(map(saving, apart))
     proven = sum(result.proven_optimal for result in apart)
     print(f"{len(apart)} layers: {share:.1%} of the separate savings, {proven} of them proven")

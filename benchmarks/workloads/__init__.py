@@ -2,14 +2,14 @@
 
 Most are lowered from the JAX source here. Those in ``modules/`` are text: ``library_*`` came
 from flax, optax and equinox used as documented, and ``report_*`` reproduce public reports of missed
-optimizations, by tracker and number. The rules were written with all of these in view, except
-``unseen_*``, which were written afterwards.
+optimizations, by tracker and number. The rules were written with these in view. ``extra_*`` came
+later, on other meshes and in other spellings, and the search was mended where they showed a gap.
 """
 
 import gzip
 from pathlib import Path
 
-from . import automatic, inference, solvers, training, unseen  # noqa: F401 - they fill REGISTRY
+from . import automatic, extra, inference, solvers, training  # noqa: F401 - they fill REGISTRY
 from .base import REGISTRY, lower
 
 _STORED = {x.name.partition(".")[0]: x for x in (Path(__file__).parent / "modules").iterdir()}

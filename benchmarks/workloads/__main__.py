@@ -8,7 +8,7 @@ from . import NAMES, REGISTRY, text
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.workloads", description=__doc__)
 parser.add_argument("folder", type=Path)
-parser.add_argument("pattern", nargs="?", default="*", help="such as 'unseen_*'")
+parser.add_argument("pattern", nargs="?", default="*", help="such as 'extra_*'")
 options = parser.parse_args()
 options.folder.mkdir(parents=True, exist_ok=True)
 for name in fnmatch.filter(NAMES, options.pattern):

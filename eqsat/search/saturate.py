@@ -21,7 +21,7 @@ SATURATED, NODE_LIMIT, ITERATION_LIMIT, TIME_LIMIT = (
 _NODES = 20_000  # e-nodes that any program may reach, besides this many for each seeded term:
 _NODES_PER_TERM = 6
 _ITERATIONS = 60
-_SUB_AXES_EFFORT = 2  # from which each axis is also tried in two parts
+_SUB_AXES_EFFORT = 8  # from which each axis is also tried in two parts
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from eqsat.search.flow import Flow
 from eqsat.search.problem import Choice, Option, Problem, labels, split, weight
 from eqsat.search.settings import Settings
 
-_EXACT_OPTIONS = 150  # a problem with at most this many goes to the solver whole
+_EXACT_OPTIONS = 400  # a problem with at most this many goes to the solver whole
 _SOLVER_WORK = 0.02  # deterministic seconds for each call
 _PROPOSALS = 5
 _POLISHES = 3
@@ -71,7 +71,7 @@ class Solver:
 
     def _exactly(self, problem: Problem) -> Solution:
         known = Flow(problem, self.fanout).propose(self._optimistic(problem))
-        return exact.solve(problem, known, self.settings.effort * _SOLVER_WORK)
+        return exact.solve(problem, known, self.settings.effort**1.5 * _SOLVER_WORK)
 
     def _once(self, problem: Problem, method: Callable[[Problem], Solution]) -> Solution:
         """Repeated layers pose the same problem, which is solved once."""

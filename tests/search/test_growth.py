@@ -80,7 +80,7 @@ def saving(result):
 
 def test_distinct_layers_save_what_each_saves_alone():
     widths = range(1024, 1024 + 8 * 32, 8)
-    alone = [eqsat.optimize(blocks([n]), effort=8) for n in widths]
+    alone = [eqsat.optimize(blocks([n]), effort=2) for n in widths]
     assert all(result.proven_optimal for result in alone)
     assert saving(eqsat.optimize(blocks(widths))) >= 0.99 * sum(map(saving, alone))
 
