@@ -39,7 +39,7 @@ class Result:
     after: Cost
     stop_reason: str
     proven_optimal: bool  # within the e-graph, under extraction's additive estimate
-    rules: dict[str, int]  # how many of the result's new ops each rule made
+    rules: dict[str, int]  # how many ops each rule made or removed
     seconds: dict[str, float]  # by phase
     # For a program that XLA partitions: the partitioner that the search started from, and the cost
     # of its partition. ``before`` is the cost of XLA's own.

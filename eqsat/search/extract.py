@@ -37,7 +37,8 @@ def extract(
         values = _build(chosen, weighed.roots)
         new = {c: chosen[c] for c in values if (c, chosen[c]) not in weighed.given}
         block = space.function.body.with_roots([values[c] for c in weighed.roots])
-        return Extraction(block, proven, rules_behind(space, new))
+        removed = _removing(space, {(c, chosen[c].head) for c in values})
+        return Extraction(block, proven, rules_behind(space, new) | removed)
 
 
 def _build(chosen: dict[int, Node], roots: list[int]) -> dict[int, Value]:
@@ -61,4 +62,14 @@ def rules_behind(space: Space, new: dict[int, Node]) -> Counter[str]:
         sides = {x: {x.source.head, x.target.head} for x in space.graph.fired.get(c, ())}
         made = [x for x, heads in sides.items() if node.head in heads]
         names += [x.rule for x in sorted(made, key=lambda x: written.get(c) not in sides[x])[:1]]
+    return Counter(names)
+
+
+def _removing(space: Space, kept: set[tuple[int, Head]]) -> Counter[str]:
+    """The rules that shrank away ops of the input, and so left no node to be found by."""
+    names = []
+    for value in space.function.body.values:
+        if (c := space.graph.class_of[value], value.head) not in kept:
+            fired = (x for x in space.graph.fired.get(c, ()) if x.source.head is value.head)
+            names += [x.rule for x in fired if len(walk([x.target])) < len(walk([x.source]))][:1]
     return Counter(names)

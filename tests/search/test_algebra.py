@@ -265,3 +265,8 @@ def test_independent_small_collectives_share_a_launch():
     result = eqsat.optimize(three)
     assert (result.before.collectives, result.after.collectives) == (3, 1)
     assert eqsat.check(three, result.program)
+
+
+def test_a_rule_that_only_removes_ops_is_reported():
+    given = program(MESH, SAME)(lambda x: ir.Tanh()(all_gather(all_slice(x, A, 0), A, 0)))
+    assert "gather_of_slice" in optimized(given).rules
