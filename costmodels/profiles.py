@@ -30,7 +30,7 @@ def load(source: str | os.PathLike[str]) -> Hardware:
     try:
         table = _table(path)
         for setting in settings:
-            table = _merged(table, tomllib.loads(setting))
+            table = _merged(table, _setting(setting))
         hardware: Hardware = _read(Hardware, {**table, "name": _name(table, path, settings)}, "")
         for key in ("node", "network"):
             for i, sweep in enumerate(getattr(hardware, key).sweeps):
@@ -59,7 +59,15 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 
 def nearest(word: object, valid: Iterable[str]) -> str:
-    return difflib.get_close_matches(str(word)[:80], list(valid), n=1, cutoff=0)[0]
+    return difflib.get_close_matches(str(word)[:80].lower(), list(valid), n=1, cutoff=0)[0]
+
+
+def _setting(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:  # a bare word, for ``_read`` to say what the key takes
+        key, _, value = text.partition("=")
+        return tomllib.loads(f"{key} = {json.dumps(value)}")
 
 
 def _name(table: dict[str, Any], path: str, settings: list[str]) -> object:
@@ -119,14 +127,16 @@ def _read(kind: Any, value: Any, key: str) -> Any:
         expect(isinstance(value, str) and value.isprintable(), "one line of text")
     elif kind in (int, float):
         number = type(value) in (int, kind) and _SMALLEST <= value <= _LARGEST
-        expect(number, f"a positive {'whole ' * (kind is int)}number up to {_LARGEST:g}")
+        unit = " of gigabytes a second (200 Gb/s is 25)" * key.endswith("_gb_s")
+        expect(number, f"a positive {'whole ' * (kind is int)}number{unit} up to {_LARGEST:g}")
     else:
         expect(isinstance(value, dict), "a table")
         prefix, fields = f"{key}." * bool(key), {f.name: f for f in dataclasses.fields(kind)}
         _check_keys(value, list(fields), prefix)
         for name, field in fields.items():
             if name not in value and field.default is dataclasses.MISSING:
-                raise ValueError(f"{prefix}{name} is missing")
+                hint = "; `extends` takes it from a built-in profile" * ("[" not in prefix)
+                raise ValueError(f"{prefix}{name} is missing{hint}")
         return kind(**{k: _read(fields[k].type, v, prefix + k) for k, v in value.items()})
     return value
 

@@ -108,7 +108,7 @@ SWEEP = EXTENDS + "[[node.sweeps]]\nprotocols = [{latency_us = 1, bandwidth_gb_s
         (SWEEP + 'collective = "all_reduce"\nranks = 1', r"node.sweeps\[0\]: its ranks"),
         (SWEEP + 'collective = "bcast"\nranks = 2', "collective must be one of all_reduce"),
         ('version = 1\nextends = "h200"', "extends must be one of a100"),
-        ("version = 1", "ranks_per_node is missing"),
+        ("version = 1", "ranks_per_node is missing; `extends`"),
         ("version = 2", "version = 1"),
         ("version = 1\nranks_per_node = = 8", "line 2"),
     ],
@@ -119,7 +119,14 @@ def test_a_wrong_profile_names_the_file_and_the_key(text, message, tmp_path):
         load_hardware(path)
 
 
+def test_a_bandwidth_with_a_unit_is_told_the_unit_to_use():
+    with pytest.raises(eqsat.EqsatError, match=r"gigabytes a second .* not '200Gb/s'"):
+        load_hardware("a100:network.bandwidth_gb_s=200Gb/s")
+
+
 def test_a_misspelt_name_suggests_the_nearest():
+    with pytest.raises(eqsat.EqsatError, match="did you mean a100"):
+        load_hardware("A100")
     with pytest.raises(eqsat.EqsatError, match="did you mean tpu-v5e"):
         load_hardware("tpu_v5e")
     with pytest.raises(eqsat.EqsatError, match="did you mean latency"):
