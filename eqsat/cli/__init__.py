@@ -40,12 +40,14 @@ def parser() -> argparse.ArgumentParser:
         summary, example = module.__doc__, f"example: {module.EXAMPLE}"
         command = commands.add_parser(name, help=summary, description=summary, epilog=example)
         module.configure(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, command=command)
     return top
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = parser().parse_args(arguments)
+    options, unknown = parser().parse_known_args(arguments)
+    if unknown:  # argparse would show the usage of eqsat, which lacks the command's options
+        options.command.error(f"unrecognized arguments: {' '.join(unknown)}")
     if arguments is None:
         # The process ends with the command, so a search for cycles is rarely worth its time.
         gc.set_threshold(1_000_000)

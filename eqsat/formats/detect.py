@@ -36,6 +36,11 @@ def read(
         if program is None:
             raise EqsatError("it is empty")
     except EqsatError as problem:
+        if source.endswith(".py"):
+            raise EqsatError(
+                f"{source}: eqsat does not read Python. Use eqsat.jit in it, or save"
+                " jax.jit(f).lower(*args).as_text(debug_info=True) and give that file"
+            ) from None
         if str(problem).startswith(f"{source}:"):
             raise
         raise type(problem)(f"{source}: {problem}") from None

@@ -170,3 +170,16 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
         eqsat.save("text", path)
         assert reader.read() == b"text" and path.is_fifo()
+
+
+def test_a_python_file_is_told_how_to_become_a_program(tmp_path):
+    (tmp_path / "train.py").write_text("import jax\n")
+    with pytest.raises(EqsatError, match=r"train.py: .*jax.jit\(f\).lower"):
+        eqsat.load(tmp_path / "train.py")
+
+
+def test_a_misspelt_option_shows_the_options_of_its_command(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["optimize", "in.mlir", "--hardwre", "a100"])
+    said = capsys.readouterr().err
+    assert "--hardware" in said and "unrecognized arguments: --hardwre" in said
