@@ -2,7 +2,7 @@
 
 python -m benchmarks.explain [PATTERN...] [--run]
 
-With --run the programs are the small ones, and each step's program is also run against the input.
+With --run the programs are small where they can be, and then each step is run against the input.
 Times are CPU seconds in one process; optimizing is from text to text.
 """
 
@@ -14,6 +14,7 @@ import time
 
 import eqsat
 from benchmarks import harness, workloads
+from eqsat.api.execute import fits
 
 
 def cpu(function, *args):
@@ -38,18 +39,19 @@ def main():
         explaining, _ = cpu(result.explanation)
         certificate = result.certificate()
         replaying, verdict = cpu(eqsat.replay, text, written, certificate)
-        verdicts = [verdict, *(eqsat.check(text, x.program) for x in result.steps if options.run)]
+        runnable = result.steps if options.run and fits(result.input) else []
+        verdicts = [verdict, *(eqsat.check(text, x.program) for x in runnable)]
         wrong = [str(x) for x in verdicts if not x]
         if result.steps and result.steps[-1].program != result.program:
             wrong.append("the last step is not the result")
         shares.append(explaining / (searching + writing))
-        steps, faults = steps + len(result.steps), faults + bool(wrong)
+        steps, faults = steps + len(runnable), faults + bool(wrong)
         times = "".join(f"{x:9.2f}" for x in (searching + writing, explaining, replaying))
         print(
             f"{name:24}{times}{len(result.steps):7}{len(certificate) >> 10:7}", *wrong, flush=True
         )
     print(
-        f"{len(shares)} programs, {steps} steps, {faults} faults. Explaining adds"
+        f"{len(shares)} programs, {steps} steps run, {faults} faults. Explaining adds"
         f" {statistics.median(shares):.0%} at the median and {max(shares):.0%} at most."
     )
     return bool(faults)

@@ -82,6 +82,13 @@ def test_obstacles_say_what_keeps_a_collective(returned, said):
     assert said in "\n".join(optimized(program(returned)).obstacles[0].reasons)
 
 
+def test_obstacles_that_share_a_launch_share_its_time():
+    sums = "all_reduce(x, axes=d), all_reduce(y, axes=d)"
+    result = optimized(program(sums, "x: f32[512, 512], y: f32[256, 512]"))
+    assert result.after.collectives == 1
+    assert sum(x.time_us for x in result.obstacles) == pytest.approx(result.after.comm_us)
+
+
 def test_obstacles_name_the_numerics_and_the_memory_limit():
     assert "exact numerics" in eqsat.optimize(TWO_SUMS, numerics="exact").explanation()
     assert "past the memory limit" in eqsat.optimize(CASES["peel_iteration"]).explanation()

@@ -8,7 +8,7 @@ from eqsat import ir
 from eqsat.checking.certificate.replay import separate
 from eqsat.cost import Transfer
 from eqsat.cost.price import trips
-from eqsat.ir import Block, Function, Location, Value
+from eqsat.ir import Block, Function, Head, Location, Value
 from eqsat.report.findings import collective
 from eqsat.report.summary import size
 from eqsat.rewrite import Context, Replicated
@@ -38,12 +38,15 @@ def obstacles(
     function = outcome.function.with_body(separate(ir.dissolve(outcome.function.body)))
     given = {x.head for x, _ in everywhere(separate(start.body))}
     alike: dict[object, list[tuple[float, Transfer, Value, Block]]] = {}
+    shares = _shares(outcome.function.body, settings)
     for value, around in everywhere(function.body):
         if (transfer := Transfer.of(value.head)) and value.head in given:
             times = math.prod(trips(x) for x in around if isinstance(x.op, ir.While))
             regions = getattr(around[-1].op, "regions", ()) if around else [function.body]
             block = next(region for region in regions if value in region.users)
-            found = times * settings.model.time(transfer), transfer, value, block
+            batched = [] if around else shares.get(value.head, [])
+            each = batched.pop() if batched else settings.model.time(transfer)
+            found = times * each, transfer, value, block
             alike.setdefault((value.head, locations.get(value)), []).append(found)
     made: list[Obstacle] = []
     for group in sorted(alike.values(), key=lambda group: -sum(x[0] for x in group))[:MOST]:
@@ -58,6 +61,17 @@ def obstacles(
         total, why = sum(x[0] for x in group), tuple(dict.fromkeys(reasons))
         made.append(Obstacle(name, len(group), total, locations.get(value), why))
     return made
+
+
+def _shares(block: Block, settings: Settings) -> dict[Head, list[float]]:
+    """Collectives that share a launch share its time, by their sizes."""
+    shares: dict[Head, list[float]] = {}
+    for value in block.values:
+        if isinstance(value.op, ir.Batch) and (whole := Transfer.of(value.head)):
+            per_byte = settings.model.time(whole) / max(1, sum(x.type.bytes for x in value.args))
+            for x in value.args:
+                shares.setdefault(value.op.each(x).head, []).append(per_byte * x.type.bytes)
+    return shares
 
 
 def _reasons(value: Value, block: Block, function: Function, settings: Settings) -> Iterator[str]:
