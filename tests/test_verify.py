@@ -114,6 +114,22 @@ def test_verify_exits_0_for_a_true_rule_and_1_for_a_false_one(tmp_path, capsys, 
     assert [path.name for path in tmp_path.iterdir()] == ["bad.py"]
 
 
+def test_a_file_of_rules_works_from_python_and_its_rule_gets_the_credit(tmp_path):
+    (rules := tmp_path / "r.py").write_text(
+        HEADER + "from eqsat.ir import MAX, MIN, Axes, Maximum, all_reduce\n"
+        "@rule\ndef magnitude(x: Tensor, axes: Axes):\n"
+        "    both = Maximum()(all_reduce(x, axes, MAX), -all_reduce(x, axes, MIN))\n"
+        "    return Equal(both, all_reduce(Maximum()(x, -x), axes, MAX), when=x.dtype.is_float)"
+    )
+    program = """eqsat 1 mesh(x=8) def main(v: f32[1024, 1024]) { return maximum(
+        all_reduce(v, axes=x, reducer=maximum), -all_reduce(v, axes=x, reducer=minimum)) }"""
+    result = eqsat.optimize(program, rules=rules)
+    assert result.after.collectives == 1 and set(result.rules) == {"magnitude", "fuse_kernels"}
+    assert all(hasattr(result, key) for key in result.as_dict())
+    with pytest.raises(eqsat.EqsatError, match="choose_rules"):
+        eqsat.optimize(program, rules=["linear"])
+
+
 def test_optimize_uses_a_true_rule_and_refuses_a_false_one(tmp_path, capsys):
     program, rules, out = (str(tmp_path / name) for name in ("p.eqs", "r.py", "out.eqs"))
     Path(program).write_text(

@@ -24,7 +24,6 @@ from eqsat.costmodels import MODELS, Measured
 from eqsat.errors import EqsatError
 from eqsat.ir import Block, Nested, Program, Value
 from eqsat.report import comparison as report
-from eqsat.rewrite import Rule
 from eqsat.search.memory import tradeoffs
 from eqsat.search.optimize import CLEAR_GAIN
 from eqsat.search.saturate import TIME_LIMIT
@@ -224,7 +223,7 @@ def saturate(
     cost: ModelSource = "ring",
     hardware: HardwareSource = None,
     numerics: str = "reassociate",
-    rules: Sequence[Rule] | None = None,
+    rules: optimizing.Rules = None,
     effort: float = 1,
     time_limit: float | None = None,
     progress: Callable[[str], None] | None = None,

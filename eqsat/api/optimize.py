@@ -2,13 +2,14 @@
 
 import functools
 import math
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from eqsat.api.files import Source, load, without_cycle_collection
+from eqsat.api.files import File, Source, load, without_cycle_collection
 from eqsat.api.models import HardwareSource, ModelSource, cost_model
 from eqsat.api.quantities import memory_bytes
 from eqsat.cost import Cost, price
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
     from eqsat.api.derivation import Derivation, Finding, Step
     from eqsat.api.explain import Alternative
     from eqsat.report.obstacles import Obstacle
+
+# The very rules to use, or files whose rules join the built-in ones once they verify.
+Rules: TypeAlias = Sequence[Rule | File] | Rule | File | None
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,11 @@ class Result:
     @property
     def changed(self) -> bool:
         return self.program.functions != self.input.functions
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What could not be optimized, and why."""
+        return tuple(self.input.notes)
 
     @functools.cached_property
     def _derivation(self) -> "Derivation":
@@ -127,7 +136,7 @@ class Result:
             "rules": self.rules,
             "stop_reason": self.stop_reason,
             "proven_optimal": self.proven_optimal,
-            "notes": list(self.input.notes),
+            "notes": list(self.notes),
             "seconds": {phase: round(spent, 4) for phase, spent in self.seconds.items()},
         }
 
@@ -142,7 +151,7 @@ def optimize(
     hardware: HardwareSource = None,
     memory_limit: float | str | None = None,
     numerics: str = "reassociate",
-    rules: Sequence[Rule] | None = None,
+    rules: Rules = None,
     search: str = "egraph",
     effort: float = 1,
     time_limit: float | None = None,
@@ -206,7 +215,7 @@ def configure(
     cost: ModelSource = "ring",
     hardware: HardwareSource = None,
     numerics: str = "reassociate",
-    rules: Sequence[Rule] | None = None,
+    rules: Rules = None,
     effort: float = 1,
     time_limit: float | None = None,
     progress: Callable[[str], None] | None = None,
@@ -217,13 +226,26 @@ def configure(
     if not 0 < effort < math.inf or not (time_limit is None or time_limit >= 0):
         raise EqsatError("effort must be a positive number, and a time limit cannot be negative")
     return Settings(
-        builtin() if rules is None else tuple(rules),
+        _rules(rules),
         cost_model(cost, hardware),
         Numerics(numerics),
         effort,
         math.inf if time_limit is None else time.monotonic() + time_limit,
         progress=progress,
     )
+
+
+def _rules(given: Rules) -> tuple[Rule, ...]:
+    if given is None:
+        return builtin()
+    items = [given] if isinstance(given, Rule | str | os.PathLike) else list(given)
+    if len(chosen := [x for x in items if isinstance(x, Rule)]) == len(items):
+        return tuple(chosen)
+    if not all(str(x).endswith(".py") for x in items):
+        raise EqsatError("rules must be .py files, or rules such as eqsat.choose_rules gives")
+    from eqsat.api.rules import with_verified
+
+    return with_verified(items)
 
 
 def for_format(settings: Settings, program: Program) -> Settings:
