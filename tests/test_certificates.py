@@ -115,6 +115,13 @@ def test_a_replication_guard_is_checked_again():
                 check(block, move)
 
 
+def test_an_equation_may_be_recognised_from_its_other_side():
+    block = body(f"{HEAD}def main(x: f32[8]) {{ return tanh(x) }}")
+    sliced = ir.slice_dim(*block.results, 0, 0, 8)
+    equation = Equation("pick_through", False, *block.results, sliced)
+    check(block, Move("rewrite", block.with_roots([sliced]), (equation,)))
+
+
 def test_reassociation_is_rejected_under_exact_numerics():
     result = optimized(SCALED)
     verdict = eqsat.replay(SCALED, result.program, result.certificate(), numerics="exact")

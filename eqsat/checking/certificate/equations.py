@@ -46,9 +46,15 @@ class Equations:
             return self.allow(reducer is not None and reducer.exact(source.dtype), "it")
         demand(equation.rule in self.rules, "there is no such rule; give its file with --rules")
         why = "the rule does not rewrite the one term to the other"
-        for instance in self._instances(equation, context):
+        # Equality is symmetric, and one side may show too little for the rule to be found from it.
+        turned = equation._replace(forward=not equation.forward, source=target, target=source)
+        for way, instance in (
+            (x, i) for x in (equation, turned) for i in self._instances(x, context)
+        ):
             bound: dict[Value, Value] = {}
-            if match(instance.source, source, bound) and match(instance.target, target, bound):
+            if match(instance.source, way.source, bound) and match(
+                instance.target, way.target, bound
+            ):
                 if not any(known.varies(bound[x]) & mask for x, mask in instance.uniform):
                     return self.allow(instance.exact, "it")
                 why = "an operand is not known to be replicated"
