@@ -13,6 +13,7 @@ import sys
 from collections.abc import Sequence
 
 from eqsat import __version__
+from eqsat.cli import interrupt
 from eqsat.errors import EqsatError
 
 COMMANDS = (
@@ -52,13 +53,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # The process ends with the command, so a search for cycles is rarely worth its time.
         gc.set_threshold(1_000_000)
         atexit.register(gc.freeze)
+        interrupt.watch()
     try:
-        return int(options.run(options))
+        status = int(options.run(options))
+        print(end="", flush=True)  # so that a failure to write is caught here
+        return status
     except EqsatError as problem:
         print(f"eqsat: {problem}", file=sys.stderr)
         return 2
-    except BrokenPipeError:  # as in `eqsat ... | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except OSError as problem:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit writes again
+        if isinstance(problem, BrokenPipeError):  # as in `eqsat ... | head`
+            return 141
+        print(f"eqsat: {problem}", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
-        return 130
+        return interrupt.STATUS
+    except Exception:
+        if not interrupt.pressed.is_set():
+            raise
+        return interrupt.STATUS

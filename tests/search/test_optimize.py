@@ -79,6 +79,33 @@ def test_an_interrupt_ends_the_command_without_a_traceback(monkeypatch, tmp_path
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("library", ["raise ImportError", "time.sleep(600)"])
+def test_an_interrupt_that_a_library_mangles_or_drops_still_ends_the_command(library):
+    script = f"""
+import signal, sys, time, eqsat.cli, eqsat.cli.example
+def run(options):
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        {library}
+signal.signal(signal.SIGINT, signal.default_int_handler)
+eqsat.cli.example.run = run
+sys.exit(eqsat.cli.main())"""
+    done = subprocess.run(
+        [sys.executable, "-c", script, "example"], capture_output=True, timeout=60
+    )
+    assert (done.returncode, done.stderr) == (130, b"")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_under_standard_output_is_a_short_error():
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "eqsat", "example"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 2 and done.stderr.startswith("eqsat: ")
+    assert len(done.stderr.splitlines()) == 1
+
+
 TWINS = """grad_accum_scan lora_row mesh2d_step parallel_block prefill_last_token report_xla13307
 report_xla15207_manual ring_attention seq_parallel ulysses_attention vocab_argmax vocab_xent
 zero1_adam auto_lora_row report_xla15207_auto report_xla47945"""

@@ -45,6 +45,7 @@ def prove(case: Case) -> bool | Counterexample | None:
         same = x == y if z3.is_bool(x) else z3.simplify(x - y, som=True, som_blowup=10**6) == 0
         solver = z3.SimpleSolver(ctx=elements.context)
         solver.set("rlimit", _EFFORT)
+        solver.set("ctrl_c", False)  # z3 would take it for itself, and only give up this proof
         solver.add(z3.Not(z3.simplify(same)))
         if (answer := solver.check()) == z3.sat:
             return _confirmed(case, elements, inputs, solver.model()) or False
