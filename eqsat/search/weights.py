@@ -16,6 +16,7 @@ from eqsat.search.saturate import Space
 # A new op must beat the input's by this share, and by this much of a launch, so that differences
 # within the estimate's error change nothing.
 _NOVELTY, _NOVEL_LAUNCH = 0.002, 0.05
+_LATENCY_BOUND = 1 << 16  # bytes
 
 
 @dataclass
@@ -89,10 +90,12 @@ def weigh(
 
 
 def _weight(work: Work, model: CostModel, bias: float) -> float:
-    if isinstance(work, Kernel):
+    if isinstance(work, Kernel) or bias == 1:
         return model.charge(work)
     # Small collectives also split kernels and fix layouts, so the bias is stronger against them.
-    return bias * model.charge(work) + 2 * (bias - 1) * model.charge(work._replace(bytes=0))
+    # Making one smaller still gains less than sharing its launch, which such a change may prevent.
+    launch, sized = work._replace(bytes=0), work._replace(bytes=max(work.bytes, _LATENCY_BOUND))
+    return bias * model.charge(sized) + 2 * (bias - 1) * model.charge(launch)
 
 
 def _batched(block: Block, model: CostModel, bias: float) -> Iterator[tuple[Value, float]]:
