@@ -25,6 +25,17 @@ def test_the_report_has_the_table_the_rules_and_why_it_stopped(capsys, tmp_path)
     assert (tmp_path / "out.mlir").read_text().count("stablehlo.all_reduce") == 1
 
 
+def test_the_report_says_when_the_written_file_lacks_its_batches():
+    given = eqsat.load(
+        "eqsat 1 mesh(d=8) def main(x: f32[8], y: f32[8], z: f32[4]) {"
+        " return all_reduce(x, axes=d) + all_reduce(y, axes=d), all_reduce(z, axes=d) }"
+    )
+    for to, kept in (("eqs", True), ("stablehlo", False)):
+        result = eqsat.optimize(eqsat.convert(given, to))
+        assert (eqsat.price(str(result.program)).collectives == result.after.collectives) == kept
+        assert ("left for XLA" not in str(result)) == kept
+
+
 def test_with_the_program_on_standard_output_the_report_goes_to_standard_error(capfd):
     assert main(["optimize", BLOCK, "-o", "-", "--json"]) == 0
     out, err = capfd.readouterr()
