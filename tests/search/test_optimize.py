@@ -27,8 +27,9 @@ def test_the_report_has_the_table_the_rules_and_why_it_stopped(capsys, tmp_path)
 
 def test_the_report_says_when_the_written_file_lacks_its_batches():
     given = eqsat.load(
-        "eqsat 1 mesh(d=8) def main(x: f32[8], y: f32[8], z: f32[4]) {"
-        " return all_reduce(x, axes=d) + all_reduce(y, axes=d), all_reduce(z, axes=d) }"
+        "eqsat 1 mesh(d=8) def main(x: f32[4096, 4096], y: f32[4096, 4096], u: f32[4], v: f32[8]) {"
+        " return all_reduce(x, axes=d) + all_reduce(y, axes=d),"
+        " all_reduce(u, axes=d), all_reduce(v, axes=d) }"
     )
     for to, kept in (("eqs", True), ("stablehlo", False)):
         result = eqsat.optimize(eqsat.convert(given, to))
