@@ -129,6 +129,14 @@ def test_numpy_agrees_with_xla_on_the_file_itself(shared, name):
     assert gap_to_xla(eqsat.load(shared / f"workloads/programs/{name}.small.mlir")) <= 1
 
 
+def test_a_fold_sums_in_the_order_of_the_reduce_that_it_is_read_back_as():
+    a, b, x = ir.parameters([ir.Type((), ir.F32)] * 2 + [ir.Type((11, 50), ir.F32)])
+    fold = ir.Fold((0,), ir.Block((a, b), (a + b,)))(x, ir.full(a.type, 0))
+    terms = np.random.default_rng(0).normal(size=(11, 50)).astype(np.float32)
+    results = backends.run(Job(ir.Block((x,), (fold, ir.reduce(x, (0,)))), 1, [[terms]])).results
+    np.testing.assert_array_equal(*results)
+
+
 def test_integer_corner_cases_are_xlas():
     x, y = ir.parameters([ir.Type((6,), ir.I32)] * 2)
     ops = ir.Divide, ir.Remainder, ir.ShiftLeft, ir.ShiftRightLogical, ir.ShiftRightArithmetic

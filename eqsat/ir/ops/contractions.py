@@ -55,7 +55,7 @@ class Reduce(Reduction):
         if not len(terms):
             return np.broadcast_to(self.reducer.identity(out.dtype), out.concrete)
         while (half := len(terms) // 2) > 0:  # a fixed order, whatever the other dimensions are
-            pairs = self.reducer.op.evaluate(out, terms[:half], terms[half : 2 * half])
+            pairs = self.reducer.op.evaluate(out, terms[: 2 * half : 2], terms[1 : 2 * half : 2])
             terms = np.concatenate([pairs, terms[2 * half :]])
         return np.asarray(terms[0])
 
@@ -85,15 +85,13 @@ class Fold(Reduction):
         return Type(shape, tensors[self.index].dtype)
 
     def evaluate(self, out: Type, *xs: Array) -> Array:
-        pairs = zip(xs[: len(xs) // 2], xs[len(xs) // 2 :], strict=True)
-        rows = [
-            np.concatenate([np.broadcast_to(first, (1, *out.concrete)), self.terms(x)])
-            for x, first in pairs
-        ]
+        rows = [self.terms(x) for x in xs[: len(xs) // 2]]  # paired off in the order of a Reduce
+        first = [np.broadcast_to(x, (1, *out.concrete)) for x in xs[len(xs) // 2 :]]
         while (even := len(rows[0]) // 2 * 2) > 0:
             merged = self.body.map(*(r[0:even:2] for r in rows), *(r[1:even:2] for r in rows))
             rows = [np.concatenate([m, r[even:]]) for m, r in zip(merged, rows, strict=True)]
-        return np.asarray(rows[self.index][0])
+        totals = self.body.map(*first, *rows) if len(rows[0]) else first
+        return np.asarray(totals[self.index][0])
 
     def factors(self, *xs: Type) -> Iterable[Factor]:
         n = len(xs) // 2
