@@ -6,6 +6,7 @@ from typing import TypeAlias
 from eqsat.ir import Axes, Block, Value
 from eqsat.rewrite import Step
 from eqsat.search.saturate import Space
+from eqsat.search.sums import REGROUP
 
 
 @dataclass(frozen=True)
@@ -115,3 +116,6 @@ class Regathered:
 Stage: TypeAlias = (
     Extracted | Fused | Applied | Inside | Sunk | Hoisted | Peeled | Batched | Regathered
 )
+
+# What reports list among the rules although the search makes it by itself.
+MOVES = (REGROUP, *(x.rule for x in (Sunk, Hoisted, Peeled, Batched, Regathered)))
