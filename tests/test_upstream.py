@@ -1,10 +1,11 @@
 """Reading and writing upstream MLIR."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from llvm_tools import agree, generic, linalg_ops, mlir_opt, needs_mlir_opt
+from llvm_tools import agree, arguments, digest, generic, linalg_ops, mlir_opt, needs_mlir_opt, run
 
 import eqsat
 from eqsat import ir
@@ -286,6 +287,46 @@ class TestCustomSyntax:
         text = mlir_opt(str(eqsat.convert(program, "mlir")))
         assert "shard.all_reduce" in text and "linalg.matmul" in text
         assert eqsat.price(text).wire_bytes == eqsat.price(program).wire_bytes
+
+    def test_a_lookup_in_a_part_of_a_table_stays_inside_that_part(self):
+        part, whole, at = "tensor<1000000xf32>", "tensor<4000000xf32>", "tensor<8xi64>"
+        find = f"%k = arith.index_cast %a : i64 to index\n%y = tensor.extract %w[%k] : {whole}"
+        body = f"""%i = shard.all_reduce %j on @g grid_axes = [1] : {at} -> {at}
+            %w = shard.all_gather %t on @g grid_axes = [1] gather_axis = 0 : {part} -> {whole}
+            %e = tensor.empty() : tensor<8xf32>
+            {generic("%r", [f"%i: {at}"], "%e: tensor<8xf32>", "i->i", find)}"""
+        result = eqsat.optimize(GRID + function(f"%t: {part}, %j: {at}", body, "tensor<8xf32>"))
+        output = str(result.program)
+        clamp = r"(%\w+) = arith.maxsi %\w+, %c0 .*\s+(%\w+) = arith.minsi \1, %c999999 "
+        assert f"tensor.extract %arg0[{re.search(clamp, output)[2]}]" in output
+
+    def test_a_converted_gather_still_clamps_its_indices(self):
+        body = """%far = stablehlo.multiply %i, %i : tensor<4xi32>
+            %r = "stablehlo.gather"(%t, %far) {slice_sizes = array<i64: 1>, dimension_numbers =
+              #stablehlo.gather<collapsed_slice_dims = [0], start_index_map = [0],
+              index_vector_dim = 1>} : (tensor<3xf32>, tensor<4xi32>) -> tensor<4xf32>"""
+        program = eqsat.load(
+            function("%t: tensor<3xf32>, %i: tensor<4xi32>", body, "tensor<4xf32>")
+        )
+        (found,) = run([(str(eqsat.convert(program, "mlir")), program.main)])
+        assert found == digest(eqsat.run(program, arguments(program.main)))
+
+    def test_work_on_a_view_of_a_memref_stays_before_the_memref_changes(self):
+        memref, tensor = "memref<64xf32>", "tensor<64xf32>"
+        work = f"""%t = bufferization.to_tensor %m restrict : {memref} to {tensor}
+            %e = math.exp %t : {tensor}
+            %r = math.tanh %e : {tensor}\n"""
+        freed = function(f"%m: {memref}", f"{work}memref.dealloc %m : {memref}", tensor)
+        assert str(eqsat.optimize(freed).program) == freed
+        stored = f"""func.func @f(%m: {memref}) {{ {work}
+            bufferization.materialize_in_destination %r in writable %m : ({tensor}, {memref}) -> ()
+            return }}"""
+        assert eqsat.optimize(stored).after.kernels < eqsat.price(stored).kernels
+
+    def test_false_converts_to_a_positive_zero(self):
+        text = function("%x: i1", "%r = arith.sitofp %x : i1 to f32", "f32")
+        found = [eqsat.run(text, [np.array(x)])[0] for x in (False, True)]
+        assert np.ravel(found).tolist() == [0, -1] and not np.signbit(found[0])
 
     def test_an_op_without_a_spelling_is_named(self):
         body = "%r = stablehlo.reverse %x, dims = [0] : tensor<4xf32>"

@@ -85,7 +85,8 @@ def read(name: str, attributes: Any, xs: Sequence[Value], dtype: DType) -> Value
         return None
     if dtype is BOOL:  # keeps the lowest bit
         return I.Compare("ne")(I.And()(xs[0], I.full(xs[0].type, 1)), I.full(xs[0].type, 0))
-    return -I.convert(xs[0], dtype) if kind == "bool" else I.convert(xs[0], dtype)
+    converted = I.convert(xs[0], dtype)
+    return 0 - converted if kind == "bool" else converted  # true is -1, and false is not -0
 
 
 def bitcast(x: Value, dtype: DType) -> Value:

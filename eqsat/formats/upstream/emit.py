@@ -26,8 +26,9 @@ class Ref(NamedTuple):
 
 
 class Emitter(Writer):
-    def __init__(self) -> None:
+    def __init__(self, clamps: bool) -> None:
         super().__init__({})
+        self.clamps = clamps  # whether a lookup may be out of range
         self.sources: dict[Size, Callable[[], Ref]] = {}  # how to look up a size
         self.shared: dict[tuple[object, ...], Ref] = {}  # ops that need writing only once
 
@@ -111,6 +112,19 @@ class Emitter(Writer):
         if (longer := arith.expanded(op, params)) is None:
             raise Unsupported(f"{op.name} has no spelling in this format")
         return self.inline(I.Block(params, (longer,)), xs)[0]
+
+    def index(self, x: Ref, dtype: DType, last: Size | None = None) -> Ref:
+        """A scalar as an index, clamped to lie from zero to ``last`` if that is given."""
+        at = self.compute(I.Convert(INDEX), [x], [dtype])
+        if last is None:
+            return at
+        return self.compute(I.Clamp(), [self.size(0), at, self.size(last)], [INDEX] * 3)
+
+    def lookup(self, value: I.Value, table: Ref, position: Ref) -> Ref:
+        """One element of a lookup. A take clamps its indices, and ``tensor.extract`` does not."""
+        last = value.args[0].shape[0] - 1 if self.clamps else None
+        at = self.index(position, value.args[1].dtype, last)
+        return self.put("tensor.extract", [table, at], signless(value.dtype).name)
 
     def inline(self, block: I.Block, xs: Sequence[Ref]) -> list[Ref]:
         """The results of a block of elementwise ops on scalars."""

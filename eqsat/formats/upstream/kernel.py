@@ -165,8 +165,7 @@ class KernelWriter:
         if isinstance(op, I.OpaqueElementwise) and op.spelling == ASSERT:
             return Ref(out.emit(ASSERT, xs, [], op.attributes[1:-1]), "")
         if isinstance(op, I.Take):
-            position = out.compute(I.Convert(INDEX), xs[1:], [value.args[1].dtype])
-            return out.put("tensor.extract", [xs[0], position], signless(value.dtype).name)
+            return out.lookup(value, *xs)
         if isinstance(op, I.Extent):
             return out.compute(I.Convert(value.dtype), [out.size(op.size)], [INDEX])
         if not isinstance(op, I.Iota):

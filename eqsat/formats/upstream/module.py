@@ -47,7 +47,7 @@ class UpstreamFrame:
             list(enumerate(zip(functions, self.holes, strict=True)))
         ):
             if self.text is None or function != self.read[i]:
-                writer = UpstreamWriter(function, hole.grid)
+                writer = UpstreamWriter(function, hole.grid, converted=self.text is None)
                 lines[hole.lines] = [writer.body(hole.arguments, hole.results)]
         return self.syntax.printed("\n".join(lines) + "\n")
 

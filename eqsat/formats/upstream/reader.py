@@ -1,6 +1,7 @@
 """Upstream MLIR's ops as values. A scalar is read as a tensor of rank zero."""
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from eqsat import ir as I
-from eqsat.errors import IllTyped
+from eqsat.errors import IllTyped, Unsupported
 from eqsat.formats.mlir.context import ir
 from eqsat.formats.mlir.reader import Reader, Scope
 from eqsat.formats.mlir.writer import spell_type
@@ -22,6 +23,7 @@ from eqsat.ir.nest import lookup, quotient
 
 _PURE = ("arith.", "math.", "tensor.", "linalg.", "scf.", "shape.", "index.", "complex.", "shard.")
 _EFFECTS = ("shard.send", "shard.recv", "shard.update_halo", "shape.cstr", "shape.assuming")
+_READS = ("bufferization.to_tensor", "memref.cast", "memref.dim", "memref.load", "memref.subview")
 # Nothing has verified the ops of dialects that jaxlib lacks.
 _MALFORMED = (AttributeError, IndexError, KeyError, TypeError, ValueError)
 
@@ -57,6 +59,7 @@ class UpstreamReader(Reader):
             self._given, self._sources = {}, {n: None for x in params for n in x.shape}
             self._measures, self._serials = {}, itertools.count(1)
             body = self._without_idle_measures(self.body(block, params, params))
+            _refuse_stale_views(body)
             return Function(name, self.mesh, body, sizes=self._given)
 
         return self.sizes.settle(read)
@@ -319,6 +322,25 @@ _TENSOR: dict[str, Callable[[UpstreamReader, Any, list[Value], Scope], Value]] =
     name: getattr(UpstreamReader, f"_{name}")
     for name in f"{_KNOWN} from_elements pad splat".split()
 }
+
+
+def _refuse_stale_views(body: I.Block) -> None:
+    """A tensor may share a memref's memory, and work on it may move past a later store or free."""
+    views: dict[Value, float] = {}  # the first effect that a value may be a view from
+    writes = set()
+    for i, x in enumerate(body.effects):
+        if isinstance(x.op, I.Opaque) and any("memref<" in y.type.foreign for y in x.args):
+            if any(spell_type(t).startswith("tensor<") for t in x.op.results):
+                views[x] = i
+            if x.op.spelling not in _READS:
+                writes.add(i)
+    for x in body.values if views else ():
+        views[x] = min(views.get(y, math.inf) for y in (x, *x.args))
+    written = -1
+    for i, x in enumerate(body.roots):
+        if views.get(x, math.inf) < written:
+            raise Unsupported("it changes a memref while a tensor that came from one is in use")
+        written = i if i in writes else written
 
 
 def _is_compared(index: Any) -> bool:

@@ -31,8 +31,9 @@ def has_spelling(value: Value) -> bool:
 
 
 class UpstreamWriter(Emitter):
-    def __init__(self, function: Function, grid: Grid) -> None:
-        super().__init__()
+    def __init__(self, function: Function, grid: Grid, converted: bool) -> None:
+        # MLIR's own lookups are in range, until a rule leaves each rank only a part of the table.
+        super().__init__(clamps=converted or function.mesh.size > 1)
         self.function, self.grid = function, grid
         self.refs: dict[Value, Ref] = {}
         self.tuples: dict[Value, list[Ref]] = {}
@@ -146,8 +147,7 @@ class UpstreamWriter(Emitter):
             return self.compute(I.Convert(value.dtype), [self.size(op.size)], [INDEX])
         if is_lookup(value):
             table = self.bitcast(self._tensor(xs[0]), Type(xs[0].shape, signless(value.dtype)))
-            position = self.compute(I.Convert(INDEX), [self._scalar(xs[1])], [xs[1].dtype])
-            return self.put("tensor.extract", [table, position], signless(value.dtype).name)
+            return self.lookup(value, table, self._scalar(xs[1]))
         return self._table(op) if isinstance(op, I.RankTable) else None
 
     def _table(self, op: I.RankTable) -> Ref:
@@ -198,12 +198,8 @@ class UpstreamWriter(Emitter):
         """Without ``starts``, they are the last operands, clamped so that the window fits."""
         updates = isinstance(value.op, I.DynamicUpdateSlice)
         whole, shape = value.args[0], (value.args[1] if updates else value).shape
-        offsets = []
-        for n, size, x in zip(whole.shape, shape, value.args[1 + updates :], strict=False):
-            start = self.compute(I.Convert(INDEX), [self._scalar(x)], [x.dtype])
-            offsets.append(
-                self.compute(I.Clamp(), [self.size(0), start, self.size(n - size)], [INDEX] * 3)
-            )
+        spans = zip(whole.shape, shape, value.args[1 + updates :], strict=False)
+        offsets = [self.index(self._scalar(x), x.dtype, n - size) for n, size, x in spans]
         tensors, sizes = (
             [self._tensor(x) for x in value.args[: 1 + updates]][::-1],
             self.sizes(shape),
