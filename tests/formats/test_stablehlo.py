@@ -194,7 +194,20 @@ def bare(attributes, op):
 PAIRS = "replica_groups = dense<[[0, 1], [2, 3]]> : tensor<2x2xi64>"
 ALONE = "replica_groups = dense<0> : tensor<1x1xi64>"
 CHANNEL = ", channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>"
+GLOBAL = PAIRS + CHANNEL + ", use_global_device_ids"
 REPLICAS, PARTITIONS = "mhlo.num_replicas = 4 : i32", "mhlo.num_partitions = 4 : i32"
+
+
+def before_return(text, ops):
+    return text.replace("return %b", f"{ops}\nreturn %b")
+
+
+def test_a_collective_never_gets_the_channel_of_a_send():
+    send = f"""%t = stablehlo.create_token : !stablehlo.token
+      %u = "stablehlo.send"(%b, %t) {{is_host_transfer = true{CHANNEL.replace("e = 1>", "e = 2>")}}}
+        : (tensor<2xf32>, !stablehlo.token) -> !stablehlo.token"""
+    text = before_return(bare(PARTITIONS, GLOBAL.replace("handle = 1", "handle = 7")), send)
+    assert re.findall(r"handle = (\d+)", rewritten(eqsat.load(text))) == ["2", "1"]
 
 
 @pytest.mark.parametrize(
@@ -202,7 +215,7 @@ REPLICAS, PARTITIONS = "mhlo.num_replicas = 4 : i32", "mhlo.num_partitions = 4 :
     [
         (REPLICAS, PAIRS, 2),
         (REPLICAS, PAIRS + CHANNEL, 2),
-        (PARTITIONS, PAIRS + CHANNEL + ", use_global_device_ids", 2),
+        (PARTITIONS, GLOBAL, 2),
         (PARTITIONS, ALONE + CHANNEL, 4),
         (PARTITIONS, ALONE, 1),
         ("", PAIRS, 2),
@@ -221,6 +234,11 @@ def test_groups_mean_what_the_specification_says(attributes, op, group):
     [
         (bare(f"{REPLICAS}, {PARTITIONS}", PAIRS), "both replicas and partitions"),
         (bare("", "replica_groups = dense<> : tensor<0x0xi64>"), "how many devices"),
+        (before_return(bare("", GLOBAL), "%i = stablehlo.replica_id : tensor<ui32>"), "replicas"),
+        (
+            before_return(bare("", PAIRS), "%i = stablehlo.partition_id : tensor<ui32>"),
+            "partitions",
+        ),
         (f"module {{ {bare('', PAIRS)} }}", "inner modules"),
         (
             lower(each(wasteful), rows())
@@ -229,7 +247,14 @@ def test_groups_mean_what_the_specification_says(attributes, op, group):
             "device order",
         ),
     ],
-    ids=["replicas and partitions", "no count", "nested", "device order"],
+    ids=[
+        "replicas and partitions",
+        "no count",
+        "replica id",
+        "partition id",
+        "nested",
+        "device order",
+    ],
 )
 def test_a_module_whose_ranks_eqsat_cannot_number_is_left_as_it_is(text, note):
     program = eqsat.optimize(text).program

@@ -10,7 +10,7 @@ import numpy as np
 
 from eqsat.errors import EqsatError, Unsupported
 from eqsat.formats.limits import outline
-from eqsat.formats.mlir.context import ir, parse, run_passes
+from eqsat.formats.mlir.context import ir, parse, run_passes, stablehlo
 from eqsat.formats.mlir.frame import MlirFrame, hole, punch
 from eqsat.formats.mlir.reader import find
 from eqsat.formats.mlir.writer import quoted, spell_type
@@ -37,6 +37,7 @@ _MHLO_OP, _STABLEHLO_OP = (
     re.compile(rf'{d}\.[a-z_]+(?:"?\(| [^=])') for d in ("mhlo", "stablehlo")
 )
 _RANKED_OP = re.compile(r"hlo\.(all_|collective_|reduce_scatter|partition_id|replica_id)")
+_POINT_TO_POINT = ("stablehlo.send", "stablehlo.recv")
 _SHARDED = re.compile(r"sdy\.(?!mesh)")
 # What a trip through XLA's partitioner would not bring back intact.
 _FRAGILE = re.compile(
@@ -112,6 +113,11 @@ class _Module:
         self.code = outline(text)
         self.top = [view.operation for view in module.body.operations]
         self.replicas = False
+        talks = any(name in text for name in ("hlo.send", "hlo.recv"))
+        ends = find(module, lambda op: op.name in _POINT_TO_POINT) if talks else ()
+        self.channels = {
+            stablehlo.ChannelHandle(x.attributes["channel_handle"]).handle for x in ends
+        }
 
     def read(self) -> Program:
         if "SPMDFullToShardShape" in self.code or "{devices=[" in self.code:
@@ -149,7 +155,7 @@ class _Module:
         )
 
     def _frame(self, functions: Sequence[Function], template: str) -> MlirFrame:
-        writer = functools.partial(StablehloWriter, replicas=self.replicas)
+        writer = functools.partial(StablehloWriter, replicas=self.replicas, reserved=self.channels)
         if "dense_resource" in self.code:  # such constants' elements follow the module
             template = template.partition("\n{-#")[0] + "".join(self.text.partition("\n{-#")[1:])
         return MlirFrame(FORMAT, self.text, tuple(functions), template, writer)
@@ -273,6 +279,9 @@ class _Module:
         stated = any(key.startswith("mhlo.num_") for key in self.module.operation.attributes)
         if not highest and not stated and _RANKED_OP.search(self.code):
             raise Unsupported("it does not say how many devices it runs on")
+        other = "partition" if self.replicas else "replica"
+        if not stated and f"hlo.{other}_id" in self.code:
+            raise Unsupported(f"it does not say how many {other}s it runs on")
         return int(highest) + 1
 
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -25,12 +25,17 @@ _RANK = {
 
 
 class StablehloWriter(Writer):
-    """The mesh numbers the module's partitions or, if ``replicas`` is set, its replicas."""
+    """The mesh numbers the module's partitions or, if ``replicas`` is set, its replicas.
 
-    def __init__(self, function: Function, replicas: bool = False) -> None:
+    ``reserved`` are the channels of the module's sends and receives, which nothing else may use.
+    """
+
+    def __init__(
+        self, function: Function, replicas: bool = False, reserved: Container[int] = ()
+    ) -> None:
         super().__init__(function.locations)
         self.mesh, self.ranks, self.replicas = function.mesh, function.mesh.size, replicas
-        self._channels = itertools.count(1)
+        self._channels = (n for n in itertools.count(1) if n not in reserved)
         self._groups: dict[Axes, str] = {}
 
     def known(self, value: Value) -> str | None:
