@@ -10,6 +10,7 @@ import functools
 import importlib.machinery
 import importlib.util
 import itertools
+import os
 import re
 import sys
 import tempfile
@@ -27,8 +28,11 @@ def _load_bindings() -> Any:
         places = outer.submodule_search_locations
         inner = importlib.machinery.PathFinder.find_spec("egglog.bindings", places)
         assert outer.loader and inner and inner.loader
+        # egglog 13 would start that many threads, and its tables would lose their fixed order.
+        threads = {name: os.environ.pop(name) for name in {"RAYON_NUM_THREADS"} & {*os.environ}}
         sys.modules[inner.name] = module = importlib.util.module_from_spec(inner)
         inner.loader.exec_module(module)
+        os.environ.update(threads)
         sys.modules[outer.name] = package = importlib.util.module_from_spec(outer)
         vars(package)["bindings"] = module
         importlib.util.LazyLoader(outer.loader).exec_module(package)

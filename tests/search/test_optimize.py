@@ -83,6 +83,18 @@ def test_processes_with_different_hash_seeds_write_the_same(shared):
     assert first == second and first not in (b"", source.read_bytes())
 
 
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="threads cannot be counted")
+def test_the_environment_cannot_give_egglog_more_threads():
+    script = "import os, eqsat.search.egraph; print(len(os.listdir('/proc/self/task')))"
+    one, many = (
+        subprocess.check_output(
+            [sys.executable, "-c", script], env=os.environ | {"RAYON_NUM_THREADS": count}
+        )
+        for count in ("1", "4")
+    )
+    assert one == many
+
+
 def test_an_interrupt_ends_the_command_without_a_traceback(monkeypatch, tmp_path):
     monkeypatch.setattr(
         "eqsat.search.optimize.extract", lambda *_: signal.raise_signal(signal.SIGINT)
