@@ -26,8 +26,12 @@ def sink(function: Function, loop: Value, settings: Settings) -> Iterator[Sunk]:
     isolated = [i for i in _isolated(condition, body) if ir.SUM.accepts(body.params[i].dtype)]
     for axes in sums:
         candidates = [i for i in isolated if not (masks[i] | decision) & axes.mask]
+        if not settings.allows(exact=False):  # adding the other ranks' zeros loses a zero's sign
+            same = {x for x in loop.args if ir.SUM.exact(x.dtype) or as_terms(x, axes) is x}
+            candidates = [i for i in candidates if loop.args[i] in same]
         assumed, pending = _deferring(body, candidates, axes)
-        found = [i for i in candidates if assumed.results[i] in pending.partials]
+        summed = {x for x, partial in pending.partials.items() if partial.reducer is ir.SUM}
+        found = [i for i in candidates if assumed.results[i] in summed]
         for parts in _fewer(found, lambda i: body.params[i].type.bytes):
             assumed, pending = _deferring(body, parts, axes)
             goals = {i: pending.reduced(assumed.results[i]) for i in parts}

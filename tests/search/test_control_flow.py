@@ -31,6 +31,19 @@ def test_it_sinks_through_a_decay_and_a_convert():
     assert accumulate(update, inputs=("bf16[8,8]", SAME)) == ["all_reduce"]
 
 
+@pytest.mark.parametrize("kind", [ir.MAX, ir.MIN, ir.PRODUCT])
+def test_only_a_sum_sinks(kind):
+    assert accumulate(lambda _, x: all_reduce(x, A, kind)) == ["all_reduce*"]
+
+
+def test_exact_numerics_add_no_zeros_to_a_first_state():
+    given = program(MESH, X, SAME)(
+        lambda x, first: loop(5, lambda x, _: (tanh(x), all_reduce(x, A)), x, first)[1]
+    )
+    assert "sink_reduction" in optimized(given).rules
+    assert "sink_reduction" not in optimized(given, numerics="exact").rules
+
+
 def test_reductions_over_different_axes_both_sink():
     def step(x, s, t):
         return tanh(x), s + all_reduce(x, A), t + all_reduce(x, MESH["b"])
