@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from eqsat.api.files import without_cycle_collection
 from eqsat.checking.certificate import file, make
 from eqsat.checking.certificate.model import Certificate, Chain
-from eqsat.cost import Cost, price
+from eqsat.cost import Cost
 from eqsat.errors import Unsupported
 from eqsat.ir import Block, Function, Location, Program, dissolve
 from eqsat.report import findings as words
@@ -163,7 +163,7 @@ class Derivation:
 
         def cost(block: Block) -> Cost:
             last = block == outcome.function.body
-            own = outcome.after if last else price(block, result.settings.model, start.donated)
+            own = outcome.after if last else result.settings.price(block, start.donated)
             return Cost.total([*(x.after for x in done), own, *(x.before for x in rest)])
 
         terms = words.terms(rewrite, change, start.mesh)

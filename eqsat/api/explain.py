@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from eqsat import ir
 from eqsat.api.files import Source, load
 from eqsat.api.optimize import Result, configure, for_format, optimize, search_program
-from eqsat.cost import Cost, CostModel, Transfer, Work, price
+from eqsat.cost import Cost, CostModel, Transfer, Work
 from eqsat.errors import DoesNotFit, EqsatError
 from eqsat.ir import Function, Program
 from eqsat.search.derive.changes import everywhere
@@ -73,7 +73,7 @@ def _connect(a: Function, b: Function, settings: Settings) -> Outcome | None:
         return None
     stages: list[Stage] = [Fused(a.body, start), Extracted(start, end, space), Fused(end, b.body)]
     stages = [stage for stage in stages if stage.before != stage.after]
-    before, after = (price(f.body, settings.model, a.donated) for f in (a, b))
+    before, after = (settings.price(f.body, a.donated) for f in (a, b))
     return Outcome(a.with_body(b.body), before, after, stages, spaces=[space])
 
 
@@ -128,7 +128,7 @@ def _transfers(program: Program) -> Iterator[Transfer]:
 
 
 def _price(program: Program, settings: Settings) -> Cost:
-    return Cost.total(price(f.body, settings.model, f.donated) for f in program.functions)
+    return Cost.total(settings.price(f.body, f.donated) for f in program.functions)
 
 
 class _Averse(CostModel):

@@ -7,9 +7,9 @@ import traceback
 from pathlib import Path
 from typing import TypeAlias
 
-from eqsat import cost as costing
 from eqsat.api.files import Source, load
 from eqsat.cost import Cost, CostModel, Kernel, Transfer
+from eqsat.cost.batches import price_in_format
 from eqsat.costmodels import MODELS, Hardware, Measured, Ring, profiles
 from eqsat.costmodels.ring import DEFAULT_HARDWARE
 from eqsat.errors import EqsatError
@@ -26,7 +26,10 @@ def price(program: Source, *, cost: ModelSource = "ring", hardware: HardwareSour
 
 
 def price_under(program: Program, model: CostModel) -> Cost:
-    return Cost.total(costing.price(f.body, model, f.donated) for f in program.functions)
+    combines = not program.frame.has_kernels
+    return Cost.total(
+        price_in_format(f.body, model, f.donated, combines) for f in program.functions
+    )
 
 
 def load_hardware(hardware: HardwareSource) -> Hardware:

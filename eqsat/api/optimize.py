@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from eqsat.api.files import File, Source, load, without_cycle_collection
 from eqsat.api.models import HardwareSource, ModelSource, cost_model
 from eqsat.api.quantities import memory_bytes
-from eqsat.cost import Cost, price
+from eqsat.cost import Cost
 from eqsat.errors import DoesNotFit, EqsatError
 from eqsat.ir import Function, Program
 from eqsat.report.summary import size, summary
@@ -257,7 +257,8 @@ def for_format(settings: Settings, program: Program) -> Settings:
         from eqsat.formats.upstream.writer import has_spelling
 
         settings = replace(settings, spells=has_spelling)
-    return replace(settings, kernels=frame.has_kernels, batches=frame.format != "mlir")
+    settings = replace(settings, kernels=frame.has_kernels, combines=not frame.has_kernels)
+    return replace(settings, batches=frame.format != "mlir")
 
 
 def _best_partition(
@@ -269,7 +270,7 @@ def _best_partition(
     others = program.partitions if settings.allows(exact=False) else None  # they split other sums
     for name, function in (others or {}).items():
         with settings.phase("price"):
-            cost = price(function.body, settings.model, function.donated)
+            cost = settings.price(function.body, function.donated)
         fits = cost.peak_bytes <= (settings.memory_limit or room)
         if fits and cost.objective < best.after.objective * (1 - search.CLEAR_GAIN):
             chosen, best = name, memory.optimize(function, settings, room)

@@ -14,7 +14,6 @@ from eqsat.errors import EqsatError
 from eqsat.ir import Op
 from eqsat.rewrite import Rule
 from eqsat.rules import builtin
-from eqsat.search.history import MOVES
 
 if TYPE_CHECKING:
     from eqsat.checking.soundness.verify import Report
@@ -35,9 +34,11 @@ def select(sources: Iterable[RuleSource] = ()) -> tuple[Rule, ...]:
             found += load_rules(source)
         elif named := [rule for rule in builtin() if source in (rule.name, rule.family)]:
             found += named
-        elif source in MOVES:
-            raise EqsatError(f"{source} is a move of the search, not a rule; it cannot be chosen")
         else:
+            from eqsat.search.history import MOVES
+
+            if source in MOVES:
+                raise EqsatError(f"{source} is a move of the search, which cannot be chosen")
             known = dict.fromkeys(name for rule in builtin() for name in (rule.name, rule.family))
             close = "".join(
                 f"; did you mean {x}?" for x in difflib.get_close_matches(source, known, 1)

@@ -11,7 +11,9 @@ from eqsat.ir.loops import invariants
 
 # StableHLO cannot spell one launch of these for several tensors, so that is left to the compiler.
 _COMBINED = (ir.ReduceScatter, ir.CollectivePermute)
-COMBINED_BYTES = 30 << 20  # of results: where XLA's combiners stop
+# Of results. Past this a launch is a small part of the time, and sharing it would only hold memory.
+# XLA's combiners stop at the same size.
+COMBINED_BYTES = 30 << 20
 
 
 @dataclass(eq=False, slots=True)

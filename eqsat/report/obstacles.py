@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from eqsat import ir
 from eqsat.checking.certificate.replay import separate
 from eqsat.cost import Transfer
+from eqsat.cost.batches import batched
 from eqsat.cost.price import trips
 from eqsat.ir import Block, Function, Head, Location, Value
 from eqsat.report.findings import collective
@@ -44,8 +45,8 @@ def obstacles(
             times = math.prod(trips(x) for x in around if isinstance(x.op, ir.While))
             regions = getattr(around[-1].op, "regions", ()) if around else [function.body]
             block = next(region for region in regions if value in region.users)
-            batched = [] if around else shares.get(value.head, [])
-            each = batched.pop() if batched else settings.model.time(transfer)
+            shared = [] if around else shares.get(value.head, [])
+            each = shared.pop() if shared else settings.model.time(transfer)
             found = times * each, transfer, value, block
             alike.setdefault((value.head, locations.get(value)), []).append(found)
     made: list[Obstacle] = []
@@ -66,7 +67,7 @@ def obstacles(
 def _shares(block: Block, settings: Settings) -> dict[Head, list[float]]:
     """Collectives that share a launch share its time, by their sizes."""
     shares: dict[Head, list[float]] = {}
-    for value in block.values:
+    for value in (batched(block, {})[0] if settings.combines else block).values:
         if isinstance(value.op, ir.Batch) and (whole := Transfer.of(value.head)):
             per_byte = settings.model.time(whole) / max(1, sum(x.type.bytes for x in value.args))
             for x in value.args:

@@ -65,11 +65,6 @@ def remarks(result: "Result") -> list[str]:
     if result.rules:
         used = (name + f"({count})" * (count > 1) for name, count in result.rules.items())
         said.append(f"rules: {', '.join(used)}")
-    if "batch_collectives" in result.rules and not result.input.frame.has_kernels:
-        said.append(
-            "note: batches are left for XLA to form, as it may in the input too, so the output"
-            " prices higher than this when read back; --vs-xla compares like with like"
-        )
     if not result.changed:
         said.append("nothing clearly better was found, so the program is unchanged")
     if result.stop_reason != "saturated" and not result.stop_reason.endswith("limit"):

@@ -36,9 +36,7 @@ class Sample:
             touched.discard(value)
             stack += touched.intersection(_neighbours(self.block, value))
         found = {value for value, kind in self.kinds.items() if kind in changed}
-        for _ in range(_MARGIN):
-            found.update([x for value in found for x in _neighbours(self.block, value)])
-        return frozenset(found)
+        return frozenset(_around(self.block, found))
 
 
 def sample(function: Function, effort: float) -> Sample | None:
@@ -59,6 +57,8 @@ def sample(function: Function, effort: float) -> Sample | None:
         if quota[kinds[value]] > 0:
             quota[kinds[value]] -= 1
             kept.add(value)
+    # The ends of the first and last layers are like no others, and need their surroundings.
+    kept |= _around(block, {v for v, kind in kinds.items() if counts[kind] < layers / 2})
     return Sample(*_cut(function, kept), kinds)
 
 
@@ -80,6 +80,12 @@ def _kinds(block: Block) -> dict[Value, int]:
 def _neighbours(block: Block, value: Value) -> list[Value]:
     users = block.users[value]
     return [] if len(users) > _HUB or not value.shape else [*value.args, *users]
+
+
+def _around(block: Block, values: set[Value]) -> set[Value]:
+    for _ in range(_MARGIN):
+        values = values.union([x for value in values for x in _neighbours(block, value)])
+    return values
 
 
 def _by_distance(block: Block) -> list[Value]:

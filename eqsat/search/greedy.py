@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable
 
 from eqsat import ir
-from eqsat.cost import price
 from eqsat.ir import Block, Function, Value
 from eqsat.ir.outline import outline
 from eqsat.rewrite import Context, Direction, Step
@@ -65,7 +64,7 @@ def optimize(function: Function, settings: Settings) -> Outcome:
                     break
         if settings.kernels:
             stages.append(Fused(block, block := outline(block)))
-    before, after = (price(x, settings.model, function.donated) for x in (function.body, block))
+    before, after = (settings.price(x, function.donated) for x in (function.body, block))
     stages = [x for x in stages if x.before != x.after and block != function.body]
     done = function.with_body(block)
     return Outcome(done, before, after, stages, rules=used, stop_reason=FIXED_POINT, proven=False)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from eqsat import ir
-from eqsat.cost import Cost, price
+from eqsat.cost import Cost
 from eqsat.cost.kernels import Fusion
 from eqsat.ir import Block, Function, Value
 from eqsat.ir.nest import Nest, is_reduction
@@ -46,7 +46,7 @@ def optimize(function: Function, settings: Settings, memory: float | None = None
     given, plain = function.body, ir.dissolve(function.body)
     found = algebra.optimize(function.with_body(plain), settings, memory)
     with settings.phase("fuse"):
-        before = price(given, settings.model, function.donated)
+        before = settings.price(given, function.donated)
         pricer = _Pricer(function, settings, memory or MEMORY_GROWTH * before.peak_bytes)
         best, stages, rules = pricer(plain), list[Stage](), Counter[str]()
         if (rewritten := pricer(found.function.body)).beats(best, CLEAR_GAIN):
@@ -108,7 +108,7 @@ class _Pricer:
             spelled &= [x.op for x in plain.effects if x.type.is_tensor] == self.effects
             for merge in (True, False):  # results that share a launch are alive together
                 kernels = outline(plain, self._charge, self.pinned, self.loose, merge=merge)
-                cost = price(kernels, self.settings.model, self.function.donated)
+                cost = self.settings.price(kernels, self.function.donated)
                 if cost.peak_bytes <= self.memory and spelled:
                     break
             else:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from eqsat.cost import Cost, CostModel, Work, price
+from eqsat.cost import Cost, CostModel, Work
 from eqsat.ir import Function
 from eqsat.ir.outline import is_outlined
 from eqsat.search import kernels
@@ -71,7 +71,7 @@ def _starts(best: Outcome, function: Function, settings: Settings) -> list[Outco
     for pressure in () if settings.model.weighs_memory else _PRESSURES:
         model = _Lean(settings.model, pressure * before.time_us / max(1, before.peak_bytes))
         lean = _search(function, replace(settings, model=model), math.inf)
-        after = price(lean.function.body, settings.model, function.donated)
+        after = settings.price(lean.function.body, function.donated)
         found.append(replace(lean, before=before, after=after))
     return list({outcome.function: outcome for outcome in reversed(found)}.values())[::-1]
 
@@ -109,7 +109,7 @@ class _Regathering:
                 self._made[count] = replace(
                     start,
                     function=start.function.with_body(stage.after),
-                    after=price(stage.after, self.settings.model, start.function.donated),
+                    after=self.settings.price(stage.after, start.function.donated),
                     stages=[*start.stages, stage],
                     rules=start.rules + Counter({stage.rule: count}),
                 )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from eqsat import ir
-from eqsat.cost import Cost, Transfer, price
+from eqsat.cost import Cost, Transfer
 from eqsat.ir import Block, Function, Head, Value
 from eqsat.search import loops
 from eqsat.search.batch import batch, gather_small
@@ -47,7 +47,7 @@ def optimize(function: Function, settings: Settings, memory: float | None = None
     No change takes the peak past ``memory``, which by default is a little above the function's own.
     """
     with settings.phase("price"):
-        before = price(function.body, settings.model, function.donated)
+        before = settings.price(function.body, function.donated)
     memory = MEMORY_GROWTH * before.peak_bytes if memory is None else memory
     search = _Search(Outcome(function, before, before), settings, memory)
     search.run()
@@ -166,16 +166,13 @@ class _Search:
         block = self.function.body
         with self.settings.phase("batch"):
             gathered = gather_small(block, self.settings)
-            attempts: list[list[Applied | Batched | None]] = [
-                [batch(block)],
-                [gathered, gathered and batch(gathered.after)],
-            ]
+            attempts: list[list[Applied | Batched | None]] = [[gathered]]
+            if not self.settings.combines:
+                attempts = [[batch(block)], [gathered, gathered and batch(gathered.after)]]
         made = [stages for attempt in attempts if (stages := [x for x in attempt if x])]
         if made:
             best = min(made, key=lambda stages: self._price(stages[-1].after).objective)
-            # A compiler that fuses for itself also batches for itself: alone, that is no gain.
-            if self.outcome.stages or self.settings.kernels or best[0] is gathered:
-                self._offer(best, Counter(name for x in best for name in x.rules), gain=0)
+            self._offer(best, Counter(name for x in best for name in x.rules), gain=0)
 
     def _offer(
         self, stages: Sequence[Stage], rules: Counter[str], gain: float = CLEAR_GAIN
@@ -198,7 +195,7 @@ class _Search:
     def _price(self, block: Block) -> Cost:
         if block not in self._prices:
             with self.settings.phase("price"):
-                self._prices[block] = price(block, self.settings.model, self.function.donated)
+                self._prices[block] = self.settings.price(block, self.function.donated)
         return self._prices[block]
 
     def _nested(self) -> list[Value]:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from eqsat.cost import CostModel
-from eqsat.ir import Value
+from eqsat.cost import Cost, CostModel
+from eqsat.cost.batches import price_in_format
+from eqsat.ir import Block, Value
 from eqsat.rewrite import Numerics, Rule
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Settings:
     kernels: bool = False  # whether the result's format can express kernels
     spells: Callable[[Value], bool] | None = None  # which ops that format has, unless all
     batches: bool = True  # and one collective with several operands
+    combines: bool = False  # whether its compiler forms those, so that every price assumes them
     barriers: bool = True  # and a barrier that a compiler will respect
     progress: Callable[[str], None] | None = field(default=None, compare=False)
     memory_limit: float | None = None  # bytes
@@ -37,6 +39,9 @@ class Settings:
     @property
     def out_of_time(self) -> bool:
         return time.monotonic() > self.deadline
+
+    def price(self, block: Block, donated: frozenset[int]) -> Cost:
+        return price_in_format(block, self.model, donated, self.combines)
 
     def allows(self, exact: bool) -> bool:
         return exact or self.numerics is Numerics.REASSOCIATE

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from eqsat import ir
 from eqsat.cost import CostModel, Kernel, Transfer, Work
+from eqsat.cost.batches import groups
 from eqsat.cost.estimate import estimate, is_view
 from eqsat.ir import Block, Head, Value
-from eqsat.search.batch import groups
 from eqsat.search.egraph import Node
 from eqsat.search.problem import Option, Options, Problem
 from eqsat.search.saturate import Space

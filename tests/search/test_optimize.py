@@ -25,16 +25,28 @@ def test_the_report_has_the_table_the_rules_and_why_it_stopped(capsys, tmp_path)
     assert (tmp_path / "out.mlir").read_text().count("stablehlo.all_reduce") == 1
 
 
-def test_the_report_says_when_the_written_file_lacks_its_batches():
-    given = eqsat.load(
+@pytest.mark.parametrize("to", ["eqs", "stablehlo", "hlo"])
+def test_the_report_prices_both_files_as_they_read_back(to):
+    given = eqsat.convert(
         "eqsat 1 mesh(d=8) def main(x: f32[4096, 4096], y: f32[4096, 4096], u: f32[4], v: f32[8]) {"
         " return all_reduce(x, axes=d) + all_reduce(y, axes=d),"
-        " all_reduce(u, axes=d), all_reduce(v, axes=d) }"
+        " all_reduce(u, axes=d), all_reduce(v, axes=d) }",
+        to,
     )
-    for to, kept in (("eqs", True), ("stablehlo", False)):
-        result = eqsat.optimize(eqsat.convert(given, to))
-        assert (eqsat.price(str(result.program)).collectives == result.after.collectives) == kept
-        assert ("left for XLA" not in str(result)) == kept
+    result = eqsat.optimize(given)
+    assert (result.before.collectives, result.after.collectives) == (4, 2 if to == "eqs" else 3)
+    assert result.before == eqsat.price(str(given))
+    assert result.after.comm_us == pytest.approx(eqsat.price(str(result.program)).comm_us)
+
+
+def test_batches_that_xla_forms_are_no_gain():
+    given = (
+        "eqsat 1 mesh(d=8) def main(u: f32[40000], v: f32[80000]) {"
+        " return all_reduce(u, axes=d), all_reduce(v, axes=d) }"
+    )
+    batched, left = eqsat.optimize(given), eqsat.optimize(eqsat.convert(given, "stablehlo"))
+    assert batched.changed and not left.changed
+    assert left.before.comm_us == batched.after.comm_us < batched.before.comm_us
 
 
 def test_with_the_program_on_standard_output_the_report_goes_to_standard_error(capfd):
@@ -97,7 +109,7 @@ def test_the_environment_cannot_give_egglog_more_threads():
 
 def test_an_interrupt_ends_the_command_without_a_traceback(monkeypatch, tmp_path):
     monkeypatch.setattr(
-        "eqsat.search.optimize.extract", lambda *_: signal.raise_signal(signal.SIGINT)
+        "eqsat.search.optimize.extract", lambda *_: signal.default_int_handler(signal.SIGINT, None)
     )
     assert main(["optimize", BLOCK, "-o", str(tmp_path / "out")]) == 130
     assert not (tmp_path / "out").exists()
