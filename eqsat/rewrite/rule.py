@@ -80,6 +80,8 @@ class Rule:
         try:
             named = {n: _placeholder(i, n, a) for i, (n, a) in enumerate(self.parameters.items())}
             equal = self.function(*named.values())
+            if not isinstance(equal, Equal):
+                raise TypeError(f"it returns {type(equal).__name__}")
             names = {x: name for name, x in named.items() if isinstance(x, Value)}
             return equal, pattern_of(equal.lhs, names, admits), pattern_of(equal.rhs, names, admits)
         except Exception as problem:
