@@ -323,6 +323,20 @@ class TestCustomSyntax:
             return }}"""
         assert eqsat.optimize(stored).after.kernels < eqsat.price(stored).kernels
 
+    def test_an_undefined_tensor_never_stands_in_for_zeros(self):
+        flat = "tensor<64xf32>"
+        body = f"""%e = tensor.empty() : tensor<8x8xf32>
+            %any = tensor.collapse_shape %e [[0, 1]] : tensor<8x8xf32> into {flat}
+            %z = arith.constant 0.0 : f32
+            %zeros = linalg.fill ins(%z : f32) outs(%any : {flat}) -> {flat}
+            %u = tensor.insert %s into %any[%i] : {flat}
+            %v = tensor.insert %s into %zeros[%i] : {flat}"""
+        text = f"""func.func @f(%s: f32, %i: index) -> ({flat}, {flat}) {{
+            {body}
+            return %u, %v : {flat}, {flat} }}"""
+        output = str(eqsat.optimize(text).program)
+        assert output.count("tensor.insert") == 2 and "0.000000e+00" in output
+
     def test_false_converts_to_a_positive_zero(self):
         text = function("%x: i1", "%r = arith.sitofp %x : i1 to f32", "f32")
         found = [eqsat.run(text, [np.array(x)])[0] for x in (False, True)]
