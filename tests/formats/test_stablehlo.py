@@ -163,6 +163,16 @@ def test_ordered_effects_keep_their_tokens_and_their_order():
     assert [re.search(r"tensor<4(\d)xf32>", line)[1] for line in calls] == ["1", "2"]
 
 
+def test_an_effect_in_a_branch_that_cannot_be_modelled_happens_once():
+    text = """func.func @main(%i: tensor<i32>, %a: tensor<2xf32>) -> tensor<?xf32> {
+      %r = "stablehlo.case"(%i) ({
+        stablehlo.custom_call @log(%a) {has_side_effect = true} : (tensor<2xf32>) -> ()
+        stablehlo.return %a : tensor<2xf32>
+      }) : (tensor<i32>) -> tensor<?xf32>
+      return %r : tensor<?xf32> }"""
+    assert rewritten(eqsat.load(text)).count("@log") == 1
+
+
 def test_memory_kinds_are_kept():
     def step(a):
         return jax.device_put(each(wasteful)(jax.device_put(a, jax.memory.Space.Device)), host)

@@ -118,10 +118,12 @@ class Reader:
         name = op.name
         if name == "func.call" and (inlined := self.call(op, xs, scope)) is not None:
             return inlined
+        effects = len(scope.effects)
         with suppress(IllTyped):
             results = self.known(name, op, xs, scope)
             if results is not None and all(map(self._fits, results, op.results)):
                 return results
+        del scope.effects[effects:]  # or they would happen twice
         return self.opaque(op, xs, scope)
 
     def call(self, op: Any, xs: list[Value], scope: Scope) -> Sequence[Value] | None:

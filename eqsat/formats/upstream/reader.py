@@ -86,10 +86,12 @@ class UpstreamReader(Reader):
 
     def op(self, op: Any, xs: list[Value], scope: Scope) -> Sequence[Value]:
         if not self._verbatim:
+            effects = len(scope.effects)
             with suppress(IllTyped, *_MALFORMED):
                 if (results := self.known(op.name, op, xs, scope)) is not None:
                     pairs = zip(results, op.results, strict=True)
                     return [self._as_declared(x, result.type, scope) for x, result in pairs]
+            del scope.effects[effects:]  # or they would happen twice
         return self.opaque(op, xs, scope)
 
     def known(self, name: str, op: Any, xs: list[Value], scope: Scope) -> Sequence[Value] | None:
