@@ -337,6 +337,19 @@ class TestCustomSyntax:
         output = str(eqsat.optimize(text).program)
         assert output.count("tensor.insert") == 2 and "0.000000e+00" in output
 
+    @pytest.mark.parametrize("guarded", [False, True])
+    def test_a_function_that_only_some_ranks_may_call_keeps_its_collectives(self, guarded):
+        def call(name):
+            return f"%r = func.call @{name}(%x) : ({ROW}) -> {ROW}"
+
+        summed = f"%r = shard.all_reduce %x on @g grid_axes = [0] : {ROW} -> {ROW}"
+        body = f"scf.if %c {{ {call('middle')} }}" if guarded else call("middle")
+        text = GRID + function(f"%x: {ROW}", summed, ROW, "inner")
+        text += function(f"%x: {ROW}", call("inner"), ROW, "middle")
+        text += f"func.func @f(%x: {ROW}, %c: i1) {{ {body}\nreturn }}"
+        note = "@inner is left as it is: it may be called on only some ranks"
+        assert eqsat.load(text).notes == (note,) * guarded
+
     def test_false_converts_to_a_positive_zero(self):
         text = function("%x: i1", "%r = arith.sitofp %x : i1 to f32", "f32")
         found = [eqsat.run(text, [np.array(x)])[0] for x in (False, True)]

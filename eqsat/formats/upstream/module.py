@@ -1,7 +1,7 @@
 """The functions of a module of upstream MLIR, and the text around them."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from eqsat.formats.mlir.writer import array, quoted, spell_type
 from eqsat.formats.upstream.emit import Ref
 from eqsat.formats.upstream.reader import UpstreamReader
 from eqsat.formats.upstream.shard import Grid
-from eqsat.formats.upstream.text import Listing, Syntax, find_mlir_opt
+from eqsat.formats.upstream.text import CALL, Listing, Syntax, find_mlir_opt
 from eqsat.formats.upstream.writer import UpstreamWriter
 from eqsat.ir import Axes, Function, Mesh, OnAxes, Program
 
@@ -57,6 +57,7 @@ def read(text: str, source: str, dims: Mapping[str, int], mlir_opt: str | None =
     listing = Listing(text, source, mlir_opt)
     scatter = "scatter_dim" if "scatter_dim" in text else "scatter_axis"
     functions, holes, notes = [], [], []
+    guarded = _guarded(listing.module) if "shard.grid" in text else ()
     for op in find(listing.module, lambda op: op.name == "func.func"):
         name, blocks = op.attributes["sym_name"].value, op.regions[0].blocks
         if not len(blocks):
@@ -65,6 +66,8 @@ def read(text: str, source: str, dims: Mapping[str, int], mlir_opt: str | None =
             if len(blocks) > 1:
                 raise Unsupported("it has several blocks")
             grid = _grid(op, scatter)
+            if name in guarded and grid.mesh.size > 1:  # a new collective could hang
+                raise Unsupported("it may be called on only some ranks")
             functions.append(
                 UpstreamReader(listing, op.parent, grid, dims).function(name, blocks[0])
             )
@@ -101,6 +104,23 @@ def frame_for(functions: Sequence[Function], mlir_opt: str | None = None) -> Ups
         ]
         holes.append(_Hole(slice(len(lines) - 2, len(lines) - 1), arguments, results, grid))
     return UpstreamFrame(None, (), [*lines, "}"], holes, Syntax(True, find_mlir_opt(mlir_opt)))
+
+
+def _guarded(module: Any) -> set[str]:
+    """The functions that a call inside a loop or a branch can reach."""
+    callees: defaultdict[str, list[str]] = defaultdict(list)
+    pending = []
+    for function in find(module, lambda op: op.name == "func.func"):
+        for call in find(function, lambda op: op.name in (CALL, "func.call")):
+            callee = call.attributes["callee"].value
+            callees[function.attributes["sym_name"].value].append(callee)
+            if call.parent != function or len(function.regions[0].blocks) > 1:
+                pending.append(callee)
+    reached = set()
+    while pending:
+        reached.add(name := pending.pop())
+        pending += callees.pop(name, ())
+    return reached
 
 
 def _grid(function: Any, scatter: str) -> Grid:
