@@ -182,9 +182,10 @@ class _Builder:
         for term in inner.unused()[-2:]:
             state.append(ir.full(term.type, 0) if s.chance(0.5) else self.operand(term.type))
             total = ir.Param(len(state) - 1, term.type)()
-            reduced = ir.all_reduce(term, s.axes())
+            across, along = (ir.SUM if s.chance(0.7) else s.reducer() for _ in range(2))
+            reduced = ir.all_reduce(term, s.axes(), across)
             term = reduced if inner.admits(reduced) and s.chance(0.6) else term
-            updates[len(state) - 1] = (ir.SUM if s.chance(0.8) else s.reducer()).op(total, term)
+            updates[len(state) - 1] = along.op(total, term) if s.chance(0.85) else term
         params = ir.parameters([value.type for value in state])
         condition = Block(params, (ir.Compare("lt")(params[0], limit),))
         body = Block(params, tuple(updates.get(i, p) for i, p in enumerate(params)))

@@ -27,7 +27,7 @@ def extract(
 ) -> Extraction:
     """``surcharge`` is added for each op that the input lacks. Collectives count ``bias`` times."""
     with settings.phase("extract"):
-        weighed = weigh(space, settings.model, bias, surcharge)
+        weighed = weigh(space, settings, bias, surcharge)
         solver = Solver(weighed.fanout(), {c for c, _ in weighed.given}, settings)
         chosen, proven = dict(weighed.free), not space.fixed
         for part in split(weighed.problem):

@@ -63,18 +63,22 @@ def sample(function: Function, effort: float) -> Sample | None:
 
 
 def _kinds(block: Block) -> dict[Value, int]:
-    """Colour refinement: number the values by their heads and by those of what is around them."""
+    """Colour refinement: number the values by their outlines and by those around them."""
     numbers: dict[object, int] = {}
-    keys = ((v.type, v.varies) if isinstance(v.op, ir.Param) else v.head for v in block.values)
-    kinds = dict(
-        zip(block.values, [numbers.setdefault(k, len(numbers)) for k in keys], strict=True)
-    )
+    kinds = {value: numbers.setdefault(_outline(value), len(numbers)) for value in block.values}
     for _ in range(_RADIUS):
         numbers, old, kinds = {}, kinds, {}
         for value, users in block.users.items():
             key = old[value], frozenset([old[x] for x in users]), *[old[x] for x in value.args]
             kinds[value] = numbers.setdefault(key, len(numbers))
     return kinds
+
+
+def _outline(value: Value) -> object:
+    """Without exact sizes: what pays in one layer is worth a search in one of about its size."""
+    op, magnitude = value.op, value.type.bytes.bit_length()
+    exact = isinstance(op, ir.Collective | ir.Nested | ir.Dot)
+    return op if exact else op.name, len(value.shape), magnitude, value.varies
 
 
 def _neighbours(block: Block, value: Value) -> list[Value]:

@@ -4,14 +4,15 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from eqsat import ir
 from eqsat.cost import Cost, Transfer
+from eqsat.cost.batches import groups
 from eqsat.ir import Block, Function, Head, Value
 from eqsat.search import loops
 from eqsat.search.batch import batch, gather_small
-from eqsat.search.extract import extract
+from eqsat.search.extract import Extraction, extract
 from eqsat.search.focus import sample
 from eqsat.search.history import Applied, Batched, Extracted, Hoisted, Inside, Peeled, Stage, Sunk
 from eqsat.search.saturate import SATURATED, TIME_LIMIT, Space, saturate
@@ -22,6 +23,7 @@ CLEAR_GAIN = 0.002  # of the objective. Anything less is within the model's erro
 _CLEAR_TRANSFER_GAIN = 0.02  # of communication, which is modelled more closely
 _MOVES = 4  # sinks for one loop: each takes one set of axes
 _ROUNDS = 2
+_RETRIED = 2000  # e-nodes in a graph that is small enough to extract from once more
 _FURTHER_GAIN = 0.1  # a round that gains less has changed too little for another to find much
 _PRESSURES = (0, 0.5, 8)  # prices of memory to try, as objectives for filling all that is allowed
 
@@ -100,9 +102,12 @@ class _Search:
             layers = sample(self.function, self.settings.effort)
         if layers is None or (space := self._space(layers.function)) is None:
             return None
-        return layers.focus(
-            extract(space, self.settings, bias=self.settings.model.transfer_bias).block
-        )
+        # Cut from their layers, collectives only seem independent enough to share a launch.
+        return layers.focus(self._unbatched(space).block)
+
+    def _unbatched(self, space: Space) -> Extraction:
+        settings = replace(self.settings, batches=False)
+        return extract(space, settings, bias=settings.model.transfer_bias)
 
     def _round(self) -> bool:
         """Whether a further round could find more."""
@@ -131,6 +136,11 @@ class _Search:
                 bias = 1
             else:
                 break
+        # The estimate shares launches among the input's collectives only, which can hide a gain.
+        body = self.function.body
+        if settings.combines and space.size < _RETRIED and any(x[1:] for x in groups(body)):
+            found = self._unbatched(space)
+            self._offer([Extracted(body, found.block, space)], found.rules)
         return False
 
     def _inside(self, value: Value) -> None:

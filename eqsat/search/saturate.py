@@ -20,6 +20,7 @@ SATURATED, NODE_LIMIT, ITERATION_LIMIT, TIME_LIMIT = (
 )
 _NODES = 20_000  # e-nodes that any program may reach, besides this many for each seeded term:
 _NODES_PER_TERM = 6
+_MOST_SEARCHED = 100_000  # values. Each can take 65 kB in the e-graph.
 _ITERATIONS = 60
 _SUB_AXES_EFFORT = 8  # from which each axis is also tried in two parts
 
@@ -71,6 +72,8 @@ def saturate(
     with settings.phase("seed"):
         matcher = Matcher(settings, Context(_groups(function, block.values, settings)))
         values = [v for v in block.values if focus is None or v in focus]
+        if cut := len(values) > (most := round(max(1, settings.effort) * _MOST_SEARCHED)):
+            focus = frozenset(values := values[:most])
         fixed = tuple(v for v in block.values if focus is not None and v not in focus)
         terms = restate(values, fixed, matcher)
         context = Context(_groups(function, terms.given, settings))
@@ -108,7 +111,7 @@ def saturate(
             for direction, instance in matcher.in_egraph(*egraph.news()):
                 install(instance, not direction.trigger & Trigger.ALWAYS)
             if not changed and count == len(installed):
-                reason = SATURATED
+                reason = NODE_LIMIT if cut else SATURATED
                 break
         return Space(function, egraph.freeze(), context, tuple(steps), reason, fixed)
 

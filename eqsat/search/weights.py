@@ -12,6 +12,7 @@ from eqsat.ir import Block, Head, Value
 from eqsat.search.egraph import Node
 from eqsat.search.problem import Option, Options, Problem
 from eqsat.search.saturate import Space
+from eqsat.search.settings import Settings
 
 # A new op must beat the input's by this share, and by this much of a launch, so that differences
 # within the estimate's error change nothing.
@@ -38,7 +39,7 @@ class Weighed:
 
 
 def weigh(
-    space: Space, model: CostModel, bias: float, surcharge: Callable[[Head], float] | None
+    space: Space, settings: Settings, bias: float, surcharge: Callable[[Head], float] | None
 ) -> Weighed:
     """Collectives count ``bias`` times. ``surcharge`` is added for each op that the input lacks."""
     block, class_of, nodes = space.function.body, space.graph.class_of, space.graph.nodes
@@ -57,7 +58,9 @@ def weigh(
                 and (c not in free or (c, node) in given)
             ):
                 free[c] = node
-    batched = {(class_of[x], x.head): share for x, share in _batched(block, model, bias)}
+    model = settings.model
+    shares = _batched(block, model, bias) if settings.batches else ()
+    batched = {(class_of[x], x.head): share for x, share in shares}
     weights: dict[object, tuple[float, float]] = {}
     options: Options = {}
     least = model.charge(Kernel(0, launches=_NOVEL_LAUNCH)) + 1e-9

@@ -85,10 +85,18 @@ def test_distinct_layers_save_what_each_saves_alone():
     assert saving(eqsat.optimize(blocks(widths))) >= 0.99 * sum(map(saving, alone))
 
 
-def test_a_sample_of_repeated_layers_finds_the_saving_in_all():
-    result = eqsat.optimize(blocks([1024] * 200))
+@pytest.mark.parametrize("growth", [0, 8])
+def test_a_sample_of_repeated_layers_finds_the_saving_in_all(growth):
+    result = eqsat.optimize(blocks([1024 + growth * i for i in range(200)]))
     assert len(result.settings.spaces) > len(result.outcomes[0].spaces)
     assert result.after.collectives == 200
+
+
+def test_past_the_most_that_is_searched_the_rest_is_kept_and_the_result_says_so(monkeypatch):
+    monkeypatch.setattr("eqsat.search.saturate._MOST_SEARCHED", 90)
+    result = eqsat.optimize(blocks([1024] * 8))
+    assert 8 < result.after.collectives < 16
+    assert result.stop_reason == "node limit"
 
 
 def test_a_deep_program_needs_no_recursion():

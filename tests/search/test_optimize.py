@@ -39,6 +39,14 @@ def test_the_report_prices_both_files_as_they_read_back(to):
     assert result.after.comm_us == pytest.approx(eqsat.price(str(result.program)).comm_us)
 
 
+def test_an_unrelated_small_collective_does_not_hide_a_merge():
+    given = (
+        "eqsat 1 mesh(d=8) def main(x: f32[65536], y: f32[65536], z: f32[4]) {"
+        " return all_reduce(x, axes=d) + all_reduce(y, axes=d), all_reduce(z, axes=d) }"
+    )
+    assert eqsat.optimize(eqsat.convert(given, "stablehlo")).after.collectives == 2
+
+
 def test_batches_that_xla_forms_are_no_gain():
     given = (
         "eqsat 1 mesh(d=8) def main(u: f32[40000], v: f32[80000]) {"
