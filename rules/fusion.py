@@ -126,7 +126,7 @@ def _before(f: Transpose, g: Broadcast) -> tuple[int, ...]:
 @computed
 def _like(x: Value, c: Constant) -> Value:
     # Of the same class: were an undefined tensor equal to zeros, it could take their place.
-    return type(c)(x.type, c.data)() if c.is_splat else x
+    return type(c)(x.type, c.elements[0].tobytes())() if c.elements.size else x
 
 
 @computed

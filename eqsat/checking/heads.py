@@ -19,6 +19,7 @@ Drawn: TypeAlias = tuple[dict[str, Any], Sequence[Type]]  # some attributes, and
 Recipe: TypeAlias = Callable[[Sampler, Type], Drawn]
 R = TypeVar("R", bound=Recipe)
 
+MOST_ELEMENTS = 5_000  # in a tensor of a term that is drawn
 _RECIPES: dict[type[Op], Recipe] = {}
 _ELEMENTWISE_SHARE = 0.25  # they are most of the ops, and much alike
 
@@ -80,7 +81,7 @@ def _generated(s: Sampler, x: Type) -> Drawn:
 
 @_recipe(ir.Constant)
 def _constant(s: Sampler, x: Type) -> Drawn:
-    if x.is_static and x.elements and s.chance(0.3):
+    if x.is_static and 0 < x.elements <= MOST_ELEMENTS and s.chance(0.3):  # a head is kept for good
         return {"data": s.elements(x, extreme=False).tobytes()}, []
     element = np.array(
         s.pick([0, 0, 1, 2, -1, -0.0, 0.5] if x.dtype.is_float else [0, 0, 1, 2, -1])

@@ -15,8 +15,6 @@ from eqsat.rewrite.families import grown
 from eqsat.rewrite.pattern import Pattern, Seen, operand_of
 from eqsat.rewrite.trace import AnyOp, Unknown, is_placeholder, path
 
-_MOST_ELEMENTS = 5_000  # in a tensor of a term that is drawn
-
 
 @dataclass(frozen=True)
 class Source:
@@ -95,7 +93,7 @@ def _known(op: Op, seen: Seen) -> Iterator[tuple[str, Any]]:
 
 
 def _is_small(head: Head) -> bool:
-    return all(x.elements <= _MOST_ELEMENTS for x in (head.type, *head.operands))
+    return all(x.elements <= heads.MOST_ELEMENTS for x in (head.type, *head.operands))
 
 
 def _traits(cls: type[Op], s: Sampler) -> list[Equal]:
