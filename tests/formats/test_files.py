@@ -76,7 +76,7 @@ def test_an_export_artifact_gives_its_function_and_not_its_gradient():
         (b"// nothing\n", ": it is empty"),
         (b"\xff\xfem\0", ": it is not UTF-8 text"),
         (MLIR.replace("%a, %a", "%a, %c").encode(), ":2:26: use of undeclared SSA value"),
-        (HLO.replace("add(a, b)", "add(a b)").encode(), ":6:22: "),
+        (HLO.replace("add(a, b)", "add(a b)").encode(), ":7:22: "),
         ((MLIR + "// -----\n" + MLIR).encode(), ":6:1: redefinition .*--split-input-file"),
     ],
 )
