@@ -5,6 +5,7 @@ python benchmarks/fuzz.py --start 123 --show     print one program and its resul
 """
 
 import argparse
+import functools
 import random
 import sys
 import time
@@ -67,8 +68,9 @@ def trial(seed: int, show: bool = False, rules: Sequence[Rule] = ()) -> tuple[st
         return "dearer", f"the cost rose from {result.before} to {result.after}"
     optimized = eqsat.load(str(result.program)) if route == "text" else result.program
     verdicts = [eqsat.check(original, optimized, numerics=numerics, seed=seed)]
-    if seed % XLA_EVERY == 0 and "(xla)" in eqsat.check(original, original, backend="xla").reason:
-        verdicts.append(eqsat.check(original, optimized, backend="xla", seed=seed))
+    on_xla = functools.partial(eqsat.check, original, backend="xla", seed=seed)
+    if seed % XLA_EVERY == 0 and "(xla)" in on_xla(original).reason:
+        verdicts.append(on_xla(optimized))
         if "XLA" in verdicts[-1].reason:
             return "unrunnable", f"XLA runs only the input: {verdicts[-1].reason}"
     for verdict in verdicts:
