@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from eqsat import ir
 from eqsat.api.files import Source, load
+from eqsat.api.models import price_under
 from eqsat.api.optimize import Result, configure, for_format, optimize, search_program
 from eqsat.cost import Cost, CostModel, Transfer, Work
 from eqsat.errors import DoesNotFit, EqsatError
@@ -92,7 +93,7 @@ def top(result: Result, count: int) -> list[Alternative]:
                 averse = replace(settings, model=_Averse(settings.model, more), memory_limit=None)
                 programs.append(search_program(result.input, averse).program)
                 pending.append((more, programs[-1]))
-    priced = [Alternative(x, _price(x, settings)) for x in dict.fromkeys(programs)]
+    priced = [Alternative(x, price_under(x, settings.model)) for x in dict.fromkeys(programs)]
     distinct: dict[object, Alternative] = {}
     for found in sorted(priced, key=lambda found: found.cost.objective):
         sent = frozenset(
@@ -125,10 +126,6 @@ def _transfers(program: Program) -> Iterator[Transfer]:
         batch = value.op if isinstance(value.op, ir.Batch) else None
         heads = [batch.each(x).head for x in value.args] if batch else [value.head]
         yield from filter(None, map(Transfer.of, heads))
-
-
-def _price(program: Program, settings: Settings) -> Cost:
-    return Cost.total(settings.price(f.body, f.donated) for f in program.functions)
 
 
 class _Averse(CostModel):

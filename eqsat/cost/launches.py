@@ -2,12 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from eqsat import ir
 from eqsat.cost.kernels import fuse, is_free
 from eqsat.cost.model import Kernel, Transfer, Work
 from eqsat.ir import Block, Value
 from eqsat.ir.loops import invariants
+from eqsat.ir.order import depth_first
 
 # StableHLO cannot spell one launch of these for several tensors, so that is left to the compiler.
 _COMBINED = (ir.ReduceScatter, ir.CollectivePermute)
@@ -97,7 +99,7 @@ def launches(block: Block, donated: Collection[int]) -> list[Launch]:
     for x in block.results:
         for buffer in place[x]:
             buffer.bytes = 0
-    order = _depth_first([m for x in block.roots if (m := maker[x])])
+    order = depth_first([m for x in block.roots if (m := maker[x])], attrgetter("after"))
     _combine(order)
     return order
 
@@ -123,21 +125,6 @@ def _copies(value: Value, results: set[Value]) -> list[Kernel]:
 
 def _is_inner(x: Value, dim: int) -> bool:
     return any(size != 1 for size in x.shape[:dim])
-
-
-def _depth_first(roots: list[Launch]) -> list[Launch]:
-    done: dict[Launch, None] = {}
-    stack = [(Launch(), iter(roots))]
-    while stack:
-        launch, earlier = stack[-1]
-        for other in earlier:
-            if other not in done:
-                stack.append((other, iter(other.after)))
-                break
-        else:
-            done[launch] = None
-            stack.pop()
-    return list(done)[:-1]
 
 
 def _combine(order: list[Launch]) -> None:

@@ -6,12 +6,14 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform
 
 import ml_dtypes
 import numpy as np
 
 from eqsat.errors import IllTyped, Unsupported
+from eqsat.ir.order import depth_first
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.types import BOOL, Array, DType, Type
 
@@ -270,20 +272,8 @@ _INTERNING = threading.Lock()
 
 
 def walk(roots: Iterable[Value]) -> list[Value]:
-    """Everything that ``roots`` depend on, operands first. Programs are too deep for recursion."""
-    done: dict[Value, None] = {}
-    for root in roots:
-        stack = [(root, iter(root.args))]
-        while stack:
-            value, operands = stack[-1]
-            for operand in operands:
-                if operand not in done:
-                    stack.append((operand, iter(operand.args)))
-                    break
-            else:
-                done[value] = None
-                stack.pop()
-    return list(done)
+    """Everything that ``roots`` depend on, operands first."""
+    return depth_first(roots, attrgetter("args"))
 
 
 def substitute(order: Iterable[Value], changes: dict[Value, Value]) -> dict[Value, Value]:
