@@ -17,6 +17,7 @@ from eqsat.errors import EqsatError
 VERSION = 1
 MAX_BYTES = 16 << 20
 _FOLDER = Path(__file__).parent / "hardware"
+_SETTING = re.compile(r":(?=[\w.]+=)")
 _SMALLEST, _LARGEST = 1e-9, 1e15  # no time computed from numbers in this range overflows
 
 
@@ -26,7 +27,7 @@ def built_in() -> list[str]:
 
 def load(source: str | os.PathLike[str]) -> Hardware:
     """A built-in profile or a file. Each ``:key=number`` after its name overrides that key."""
-    path, *settings = re.split(r":(?=[\w.]+=)", str(source))
+    path, *settings = _SETTING.split(str(source))
     try:
         table = _table(path)
         for setting in settings:
@@ -39,6 +40,12 @@ def load(source: str | os.PathLike[str]) -> Hardware:
     except (ValueError, RecursionError) as problem:
         raise EqsatError(f"{source}: {problem}") from None
     return hardware
+
+
+def profile_file(source: str) -> str | None:
+    """The file that ``load`` would read, unless the profile is built in."""
+    path = _SETTING.split(source)[0]
+    return None if path in built_in() else path
 
 
 def dumps(hardware: Hardware) -> str:

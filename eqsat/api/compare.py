@@ -19,6 +19,7 @@ from eqsat.api.models import (
 )
 from eqsat.api.optimize import Result
 from eqsat.api.quantities import memory_bytes, sweep_range
+from eqsat.api.writing import write
 from eqsat.cost import Cost, CostModel, Kernel, Transfer, Work, estimate
 from eqsat.costmodels import MODELS, Measured
 from eqsat.errors import EqsatError
@@ -80,7 +81,7 @@ class Comparison:
         """Draw the regrets, and any front or sweep, into a PNG, SVG or PDF file."""
         from eqsat.report.plots import plotter
 
-        plotter(path)(self)
+        write(plotter(path)(self), path)
 
     def __str__(self) -> str:
         return report.text(self)

@@ -3,19 +3,17 @@
 import contextlib
 import gc
 import os
-import secrets
-import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+from eqsat.api.writing import STANDARD_STREAM, naming, write
+from eqsat.api.writing import File as File
 from eqsat.errors import EqsatError
 from eqsat.formats import limits
 from eqsat.formats.detect import read
 from eqsat.ir import Program
-
-STANDARD_STREAM = "-"
 
 
 class Lowered(Protocol):
@@ -30,7 +28,6 @@ class Exported(Protocol):
     def mlir_module(self) -> str: ...
 
 
-File: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = Program | File | bytes | bytearray | Lowered | Exported
 
 
@@ -65,16 +62,7 @@ def convert(source: Source, to: str, *, mlir_opt: str | None = None) -> Program:
 
 def save(content: object, path: File) -> None:
     """Write ``str(content)``. The file holds its old text or all of the new, never a part."""
-    data = str(content).encode()
-    with _naming(path):
-        if path == STANDARD_STREAM:
-            sys.stdout.flush()
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
-        elif Path(path).exists() and not Path(path).is_file():  # a device or a pipe
-            Path(path).write_bytes(data)
-        else:
-            _replace(Path(os.path.realpath(path)), data)
+    write(str(content).encode(), path)
 
 
 @contextlib.contextmanager
@@ -87,19 +75,6 @@ def without_cycle_collection() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
-
-
-def _replace(target: Path, data: bytes) -> None:
-    draft = target.with_name(f".eqsat-{secrets.token_hex(8)}")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                target.open("ab").close()  # renaming alone would overwrite a read-only file
-                shutil.copymode(target, draft)
-            file.write(data)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _contents(source: Any) -> tuple[str | bytes, str]:
@@ -117,7 +92,7 @@ def _contents(source: Any) -> tuple[str | bytes, str]:
     if isinstance(source, str) and ("\n" in source or source.rstrip().endswith("}")):
         return source, "<text>"
     name = "<stdin>" if source == STANDARD_STREAM else os.fspath(source)
-    with _naming(name), contextlib.ExitStack() as opened:
+    with naming(name), contextlib.ExitStack() as opened:
         file = sys.stdin.buffer
         if source != STANDARD_STREAM:
             limits.check_size(Path(source).stat().st_size, name)
@@ -127,13 +102,3 @@ def _contents(source: Any) -> tuple[str | bytes, str]:
             limits.check_size(size := size + len(piece), name)
             pieces.append(piece)
     return b"".join(pieces), name
-
-
-@contextlib.contextmanager
-def _naming(path: File) -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except OSError as problem:
-        raise EqsatError(f"{os.fspath(path)[:200]}: {problem.strerror or problem}") from None

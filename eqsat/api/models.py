@@ -18,6 +18,8 @@ from eqsat.ir import AllReduce, Mesh, Program, Reducer
 ModelSource: TypeAlias = str | os.PathLike[str] | CostModel | type[CostModel]
 HardwareSource: TypeAlias = str | os.PathLike[str] | Hardware | None
 
+_MEASURED = "measured:"
+
 
 def price(program: Source, *, cost: ModelSource = "ring", hardware: HardwareSource = None) -> Cost:
     """What a program costs on each rank, as it stands. Times are modelled."""
@@ -52,17 +54,24 @@ def cost_model(cost: ModelSource = "ring", hardware: HardwareSource = None) -> C
     text = os.fspath(cost)
     if text in MODELS:
         return _instance(MODELS[text], hardware)
-    if text.startswith("measured:"):
+    if (path := model_file(text)) is None:
+        raise EqsatError(
+            f"no cost model is called {text!r}; did you mean {profiles.nearest(text, MODELS)}?"
+            f" There are {', '.join(MODELS)}, or give a FILE.py"
+        )
+    if text.startswith(_MEASURED):
         from eqsat.api.calibrate import calibrate
 
-        return Measured(calibrate([text.removeprefix("measured:")], base=hardware).hardware)
-    path, suffix, name = text.rpartition(".py")
-    if suffix and name[:1] in ("", ":"):
-        return _from_file(path + suffix, name[1:], hardware)
-    raise EqsatError(
-        f"no cost model is called {text!r}; did you mean {profiles.nearest(text, MODELS)}?"
-        f" There are {', '.join(MODELS)}, or give a FILE.py"
-    )
+        return Measured(calibrate([path], base=hardware).hardware)
+    return _from_file(path, text.removeprefix(path).removeprefix(":"), hardware)
+
+
+def model_file(cost: str) -> str | None:
+    """The file in ``measured:TIMINGS``, ``FILE.py`` or ``FILE.py:CLASS``."""
+    if cost.startswith(_MEASURED):
+        return cost.removeprefix(_MEASURED)
+    path, suffix, name = cost.rpartition(".py")
+    return path + suffix if suffix and name[:1] in ("", ":") else None
 
 
 def _instance(model: type[CostModel], hardware: HardwareSource) -> CostModel:

@@ -1,19 +1,19 @@
 """The ``eqsat`` command.
 
 Each subcommand is a module here with a docstring (its help), ``EXAMPLE``, ``configure(parser)`` and
-``run(options)``. They import the rest of eqsat inside ``run``, so that help is quick.
+``run(options)``. They import the rest of eqsat inside ``run``, so that help is quick. One that
+writes files names them with ``outputs.add_option``, and ends in ``outputs.deliver``.
 """
 
 import argparse
 import atexit
 import gc
 import importlib
-import os
 import sys
 from collections.abc import Sequence
 
 from eqsat import __version__
-from eqsat.cli import interrupt
+from eqsat.cli import interrupt, outputs
 from eqsat.errors import EqsatError
 
 COMMANDS = (
@@ -55,6 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         atexit.register(gc.freeze)
         interrupt.watch()
     try:
+        outputs.refuse_mistakes(options)
         status = int(options.run(options))
         print(end="", flush=True)  # so that a failure to write is caught here
         return status
@@ -62,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"eqsat: {problem}", file=sys.stderr)
         return 2
     except OSError as problem:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit writes again
+        outputs.discard_standard_output()
         if isinstance(problem, BrokenPipeError):  # as in `eqsat ... | head`
             return 141
         print(f"eqsat: {problem}", file=sys.stderr)

@@ -1,19 +1,21 @@
 """Fit a hardware profile to timings of collectives."""
 
 import argparse
-import sys
 from pathlib import Path
 
-from eqsat.cli import files, pricing
-from eqsat.errors import EqsatError
+from eqsat.cli import outputs, pricing
 
 EXAMPLE = "eqsat calibrate all_reduce.log all_gather.log -o cluster.toml"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="*", metavar="FILE", help="nccl-tests output, or a CSV")
-    parser.add_argument(
-        "-o", "--output", metavar="OUT", help="where to write the profile; - for standard output"
+    parser.add_argument("timings", nargs="*", metavar="FILE", help="nccl-tests output, or a CSV")
+    outputs.add_option(
+        parser,
+        "-o",
+        "--output",
+        metavar="OUT",
+        help="where to write the profile; - for standard output",
     )
     parser.add_argument(
         "--mpi", action="store_true", help="measure this machine, on --ranks ranks (default: 2)"
@@ -30,10 +32,8 @@ def run(options: argparse.Namespace) -> int:
     from eqsat.api.calibrate import calibrate
 
     output = options.output
-    if output and Path(output).resolve() in [Path(path).resolve() for path in options.inputs]:
-        raise EqsatError(f"{output}: the profile would overwrite its own timings")
     result = calibrate(
-        options.inputs,
+        options.timings,
         mpi=(2 if options.ranks is None else options.ranks) if options.mpi else None,
         base=options.base,
         name="calibrated" if output in (None, "-") else Path(output).stem,
@@ -42,8 +42,7 @@ def run(options: argparse.Namespace) -> int:
         nodes=options.nodes,
     )
     if output:
-        files.write(output, result.toml())
-    print(result, file=sys.stderr if output == "-" else sys.stdout)
-    if not output:
-        print("note: no profile was written; give -o FILE.toml")
+        outputs.deliver(options, {output: result.toml()}, str(result))
+    else:
+        print(f"{result}\nnote: no profile was written; give -o FILE.toml")
     return 0

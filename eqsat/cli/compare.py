@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from eqsat.cli import files, pricing, searching
+from eqsat.cli import files, outputs, pricing, searching
 
 EXAMPLE = "eqsat compare step.mlir --cost ring bytes --hardware h100 ethernet"
 
@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="add where the best program changes: bandwidth=10..1000 (GB/s), latency=1,10,100 (us)",
     )
     parser.add_argument("--json", action="store_true", help="report as one JSON object")
-    parser.add_argument("--plot", metavar="FILE", help="draw into a .png, .svg or .pdf file")
+    outputs.add_option(parser, "--plot", help="draw into a .png, .svg or .pdf file")
     files.add_reading_options(parser)
     searching.add_search_options(parser)
 
@@ -34,7 +34,7 @@ def run(options: argparse.Namespace) -> int:
     from eqsat.report.plots import plotter
 
     plot = plotter(options.plot) if options.plot else None
-    models, hardware = _split(options.cost), _split(options.hardware)
+    models, hardware = (x and pricing.names(x) for x in (options.cost, options.hardware))
     arguments = searching.saturation_arguments(options)
     with searching.progress() as progress:
         comparison = compare(
@@ -46,11 +46,6 @@ def run(options: argparse.Namespace) -> int:
             progress=progress,
             **arguments,
         )
-    print(json.dumps(comparison.as_dict(), indent=2) if options.json else comparison)
-    if plot:
-        plot(comparison)
+    report = json.dumps(comparison.as_dict(), indent=2) if options.json else str(comparison)
+    outputs.deliver(options, {options.plot: plot(comparison)} if plot else {}, report)
     return 0
-
-
-def _split(words: list[str] | None) -> list[str] | None:
-    return words and [name for word in words for name in word.split(",") if name]

@@ -2,15 +2,15 @@
 
 import argparse
 
-from eqsat.cli import files
+from eqsat.cli import files, outputs
 
 EXAMPLE = "eqsat convert step.mlir --to eqs"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", metavar="IN", help="a program; - for standard input")
-    parser.add_argument(
-        "-o", "--output", metavar="OUT", default="-", help="default: standard output"
+    outputs.add_option(
+        parser, "-o", "--output", metavar="OUT", default="-", help="default: standard output"
     )
     files.add_format_option(parser, required=True)
     files.add_reading_options(parser)
@@ -18,5 +18,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     program = files.read(options.input, options)
-    files.write(options.output, str(files.converted(program, options)))
+    outputs.deliver(options, {options.output: str(files.converted(program, options))})
     return 0

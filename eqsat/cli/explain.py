@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eqsat.cli import files, pricing, searching
+from eqsat.cli import files, outputs, pricing, searching
 
 if TYPE_CHECKING:
     from eqsat.api.optimize import Result
@@ -19,13 +19,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", metavar="IN", help="a program; - for standard input")
     parser.add_argument("other", metavar="OTHER", nargs="?", help="exits 1 if it is not reached")
     parser.add_argument("--json", action="store_true", help="report as one JSON object")
-    parser.add_argument("--html", metavar="FILE", help="also write a report with pictures")
+    outputs.add_option(parser, "--html", help="also write a report with pictures")
     parser.add_argument("--top", type=int, metavar="K", help="list the K best programs that differ")
     parser.add_argument("--ablation", action="store_true", help="what each family of rules earns")
     exports = parser.add_argument_group("exports")
-    exports.add_argument("--dot", metavar="FILE", help="the result, for Graphviz")
-    exports.add_argument("--egraph-dot", metavar="FILE", help="the e-graph, for Graphviz")
-    exports.add_argument("--egglog", metavar="FILE", help="a program that builds the e-graph")
+    outputs.add_option(exports, "--dot", help="the result, for Graphviz")
+    outputs.add_option(exports, "--egraph-dot", help="the e-graph, for Graphviz")
+    outputs.add_option(exports, "--egglog", help="a program that builds the e-graph")
     files.add_reading_options(parser)
     pricing.add_model_options(parser)
     searching.add_result_options(parser)
@@ -46,13 +46,14 @@ def run(options: argparse.Namespace) -> int:
     with searching.progress() as progress, without_cycle_collection():
         result = explain(*programs, **arguments, progress=progress)
         if result is None:
+            exports = {}
             report = (
                 json.dumps({"found": False, "findings": [], "steps": []}) if options.json else _NONE
             )
         else:
             report = _report(result, options)
-            _export(result, options)
-    print(report)
+            exports = _exports(result, options)
+    outputs.deliver(options, exports, report)
     return int(result is None)
 
 
@@ -75,7 +76,7 @@ def _report(result: "Result", options: argparse.Namespace) -> str:
     return json.dumps(figures, indent=2)
 
 
-def _export(result: "Result", options: argparse.Namespace) -> None:
+def _exports(result: "Result", options: argparse.Namespace) -> dict[str, str]:
     import eqsat
 
     exports: list[tuple[str | None, Callable[[], str]]] = [
@@ -84,6 +85,4 @@ def _export(result: "Result", options: argparse.Namespace) -> None:
         (options.egraph_dot, lambda: eqsat.dot(result.egraph())),
         (options.egglog, result.egglog),
     ]
-    for path, make in exports:
-        if path:
-            files.write(path, make())
+    return {path: make() for path, make in exports if path}

@@ -1,9 +1,11 @@
-"""The programs that commands read and write."""
+"""The programs that commands read, and the formats in which they write them."""
 
 import argparse
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from eqsat.api.writing import STANDARD_STREAM
 
 if TYPE_CHECKING:
     from eqsat.ir import Program
@@ -38,7 +40,7 @@ def add_format_option(parser: argparse.ArgumentParser, *, required: bool = False
 
 
 def read(path: str | bytes, options: argparse.Namespace) -> "Program":
-    from eqsat.api.files import STANDARD_STREAM, load
+    from eqsat.api.files import load
     from eqsat.ir import symbols
 
     program = load(
@@ -61,13 +63,6 @@ def converted(program: "Program", options: argparse.Namespace) -> "Program":
     from eqsat.api.files import convert
 
     return convert(program, options.to, mlir_opt=options.mlir_opt) if options.to else program
-
-
-def write(path: str, text: str) -> None:
-    """Atomically; ``-`` is standard output."""
-    from eqsat.api.files import save
-
-    save(text, path)
 
 
 def _hint(text: str) -> tuple[str, int]:

@@ -28,6 +28,15 @@ def watch() -> None:
     threading.Thread(target=_enforce, args=(reader,), daemon=True).start()
 
 
+def ignore() -> None:
+    """From here on the command finishes, so that one that was interrupted has changed no file."""
+    if signal.getsignal(signal.SIGINT) is not _unwind:
+        return
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if pressed.is_set():  # a library dropped the exception
+        raise KeyboardInterrupt
+
+
 def _unwind(number: int, frame: FrameType | None) -> None:
     sys.unraisablehook = lambda _: None
     pressed.set()

@@ -2,11 +2,10 @@
 
 import argparse
 import json
-import sys
 import time
 from typing import TYPE_CHECKING
 
-from eqsat.cli import files, pricing, searching
+from eqsat.cli import files, outputs, pricing, searching
 
 if TYPE_CHECKING:
     from eqsat.api.optimize import Result
@@ -17,8 +16,8 @@ EXAMPLE = "eqsat optimize step.mlir -o faster.mlir"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", metavar="IN", help="a program; - for standard input")
-    parser.add_argument(
-        "-o", "--output", metavar="OUT", help="where to write; - for standard output"
+    outputs.add_option(
+        parser, "-o", "--output", metavar="OUT", help="where to write; - for standard output"
     )
     parser.add_argument("--json", action="store_true", help="report as one JSON object")
     parser.add_argument(
@@ -27,8 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="run the result and the input or, if they are too large, replay the derivation;"
         " exit as eqsat check would",
     )
-    parser.add_argument(
-        "--certificate", metavar="FILE", help="save the derivation, for eqsat check --certificate"
+    outputs.add_option(
+        parser, "--certificate", help="save the derivation, for eqsat check --certificate"
     )
     parser.add_argument(
         "--vs-xla",
@@ -56,13 +55,15 @@ def run(options: argparse.Namespace) -> int:
         start = time.perf_counter()
         verdict = _check(result, options)
         seconds["check"] = time.perf_counter() - start
-    if options.certificate:
+    status = 0 if verdict is None else verdict.exit_code
+    contents = {}
+    if options.certificate and status == 0:
         start = time.perf_counter()
-        files.write(options.certificate, result.certificate())
+        contents[options.certificate] = result.certificate()
         seconds["certificate"] = time.perf_counter() - start
-    if options.output and (verdict is None or verdict.outcome != "different"):
+    if options.output and status == 0:
         start = time.perf_counter()
-        files.write(options.output, str(files.converted(result.program, options)))
+        contents[options.output] = str(files.converted(result.program, options))
         seconds["write"] = time.perf_counter() - start
     result.seconds.update(seconds)
     figures, report = result.as_dict(), str(result)
@@ -73,9 +74,10 @@ def run(options: argparse.Namespace) -> int:
 
         compiled = vs_xla(result)
         figures["vs_xla"], report = compiled.as_dict(), f"{report}\n\n{compiled}"
-    report = json.dumps(figures, indent=2) if options.json else report
-    print(report, file=sys.stderr if options.output == "-" else sys.stdout)
-    return 0 if verdict is None else verdict.exit_code
+    if status != 0 and (options.output or options.certificate):
+        report += "\nnothing was written"
+    outputs.deliver(options, contents, json.dumps(figures, indent=2) if options.json else report)
+    return status
 
 
 def _check(result: "Result", options: argparse.Namespace) -> "Verdict":

@@ -17,6 +17,11 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--hardware", metavar="NAME", help=HARDWARE_HELP)
 
 
+def names(words: list[str]) -> list[str]:
+    """Several models or profiles, which may also be separated by commas."""
+    return [name for word in words for name in word.split(",") if name]
+
+
 def model(options: argparse.Namespace) -> "CostModel":
     from eqsat.api.models import cost_model
 

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 _FORMATS = ("png", "svg", "pdf")
 
 
-def plotter(path: str) -> Callable[["Comparison"], None]:
-    """What draws into that file. Asking for it first finds a wrong name before a long search."""
+def plotter(path: str) -> Callable[["Comparison"], bytes]:
+    """What draws that file's bytes. Asking for it first finds a wrong name before a search."""
     kind = Path(path).suffix[1:].lower()
     if kind not in _FORMATS:
         raise EqsatError(f"{path}: a plot's name must end in .{', .'.join(_FORMATS)}")
@@ -27,7 +27,7 @@ def plotter(path: str) -> Callable[["Comparison"], None]:
     except ImportError:
         raise EqsatError('plots need matplotlib: run pip install ".[plot]" in a clone') from None
 
-    def plot(comparison: "Comparison") -> None:
+    def plot(comparison: "Comparison") -> bytes:
         panels = [_regrets] + [_front] * bool(comparison.front) + [_sweep] * bool(comparison.sweep)
         side, picture = max(4.5, 0.8 * len(comparison.models)), io.BytesIO()
         with matplotlib.rc_context({"text.parse_math": False, "axes.formatter.useoffset": False}):
@@ -35,10 +35,7 @@ def plotter(path: str) -> Callable[["Comparison"], None]:
             for i, panel in enumerate(panels, 1):
                 panel(figure.add_subplot(1, len(panels), i), comparison)
             figure.savefig(picture, format=kind, dpi=130)
-        try:
-            Path(path).write_bytes(picture.getvalue())
-        except OSError as problem:
-            raise EqsatError(f"{path}: {problem.strerror}") from None
+        return picture.getvalue()
 
     return plot
 
