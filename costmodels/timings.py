@@ -4,10 +4,12 @@ import csv
 import os
 import re
 import typing
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from eqsat.costmodels import nccl_tests
 from eqsat.costmodels.fitting import Timing
 from eqsat.costmodels.machine import Group, Kind
 from eqsat.costmodels.profiles import read_text
@@ -18,15 +20,6 @@ COLUMNS = ("collective", "ranks", "nodes", "bytes", "time_us")
 _KINDS: dict[str, Kind] = {kind.replace("_", ""): kind for kind in typing.get_args(Kind)}
 _UNPRICED = ("broadcast", "reduce", "sendrecv", "scatter", "gather", "hypercube", "alltoallv")
 _SMALLEST_US, _LARGEST = 1e-3, 1e15
-
-# A row of nccl-tests: size, count, type, perhaps the reducer, perhaps the root, and then time,
-# algbw, busbw and errors, first out of place and then in place.
-_HALF = r"(\d[\d.e+]*)\s+\d+\.\d+\s+\d+\.\d+\s+\S+"
-_ROW = re.compile(
-    rf"(?<![^\s:])(\d+)\s+\d+\s+[a-z]\w*\s+(?:[a-z]+\s+)?(?:-?\d+\s+)?{_HALF}\s+{_HALF}"
-)
-_RANK = re.compile(r"#\s+Rank\s+(\d+)\s+(?:Group\s+(\d+)\s+)?Pid\s+\d+\s+on\s+(\S+)")
-_TEST = re.compile(r"\b(\w+)_perf")
 
 
 class Given(NamedTuple):
@@ -39,24 +32,27 @@ class Given(NamedTuple):
 
 def read(path: str | os.PathLike[str], given: Given, notes: list[str]) -> list[Timing]:
     """The timings in a file. ``notes`` is told what was left out."""
-    lines = read_text(path).split("\n")
-    is_log = any(map(_ROW.search, lines))
-    timings = []
-    rows = _log(lines, Path(path).stem, given) if is_log else _table(lines, given)
+    text, timings = read_text(path), []
     try:
-        for line, (name, ranks, nodes, size, time) in rows:
+        if reported := nccl_tests.read(text):
+            for flaw, count in Counter(row.flaw for row in reported if row.flaw).items():
+                notes.append(f"{path}: left out {flaw}: {count} of {len(reported)} rows")
+            rows = _runs([row for row in reported if not row.flaw], Path(path).stem, given)
+        else:
+            rows = _table(text.split("\n"), given)
+        for place, (name, ranks, nodes, size, time) in rows:
             if (word := _squeezed(name).removesuffix("perf")) in _UNPRICED or ranks == 1:
                 note = f"{path}: left out {'runs on one rank' if ranks == 1 else word}"
                 notes += [note] * (note not in notes)
             elif word not in _KINDS:
                 known = ", ".join(_KINDS.values())
-                raise ValueError(f"line {line}: the collective {name!r:.40} is none of {known}")
+                raise ValueError(f"{place}: the collective {name!r:.40} is none of {known}")
             elif not 1 <= nodes <= ranks <= MAX_RANKS or ranks % 1 or nodes % 1:
-                raise ValueError(f"line {line}: {ranks:g} ranks cannot lie on {nodes:g} nodes")
+                raise ValueError(f"{place}: {ranks:g} ranks cannot lie on {nodes:g} nodes")
             elif not (0 <= size < _LARGEST and size % 1 == 0):
-                raise ValueError(f"line {line}: {size:g} is not a number of bytes")
+                raise ValueError(f"{place}: {size:g} is not a number of bytes")
             elif size and not _SMALLEST_US <= time < _LARGEST:
-                raise ValueError(f"line {line}: a collective cannot take {time:g} us")
+                raise ValueError(f"{place}: a collective cannot take {time:g} us")
             elif size:  # nccl-tests rounds a buffer too small to share down to nothing
                 timings.append(Timing(Group(_KINDS[word], int(ranks), int(nodes)), int(size), time))
     except (ValueError, csv.Error) as problem:
@@ -64,29 +60,19 @@ def read(path: str | os.PathLike[str], given: Given, notes: list[str]) -> list[T
     return timings
 
 
-_Rows: typing.TypeAlias = Iterator[tuple[int, tuple[str, float, float, float, float]]]
+_Rows: typing.TypeAlias = Iterator[tuple[str, tuple[str, float, float, float, float]]]
 
 
-def _log(lines: list[str], stem: str, given: Given) -> _Rows:
+def _runs(rows: list[nccl_tests.Row], stem: str, given: Given) -> _Rows:
     named = [kind for word, kind in _KINDS.items() if word in _squeezed(stem)]
-    name = default = given.collective or (named[0] if len(named) == 1 else None)
-    hosts: dict[str, str] = {}  # of each rank of the current run
-    measuring = False
-    for number, line in enumerate(lines, 1):
-        if row := _ROW.search(line):
-            ranks, measuring = len(hosts) or given.ranks, True
-            if not name or not ranks:
-                what = "how many ranks ran; give --ranks" if name else "what ran; give --collective"
-                raise ValueError(f"line {number}: nothing above this row says {what}")
-            nodes = len(set(hosts.values())) or given.nodes or 1
-            yield number, (name, ranks, nodes, float(row[1]), _number(row[2], number, "."))
-        elif "nThread" in line or _RANK.search(line) or _TEST.search(line):
-            if measuring and not _TEST.search(line):
-                name, hosts, measuring = default, {}, False
-            if (rank := _RANK.search(line)) and rank[2] in (None, "0"):
-                hosts[rank[1]] = rank[3]
-            elif (test := _TEST.search(line)) and "concluded" not in line:
-                name, hosts, measuring = test[1], {} if measuring else hosts, False
+    default = given.collective or (named[0] if len(named) == 1 else None)
+    for row in rows:
+        name, ranks = row.test or default, len(row.hosts) or given.ranks
+        if not name or not ranks:
+            what = "how many ranks ran; give --ranks" if name else "what ran; give --collective"
+            raise ValueError(f"{row.place}: nothing above this row says {what}")
+        nodes = len(set(row.hosts)) or given.nodes or 1
+        yield row.place, (name, ranks, nodes, row.bytes, row.time_us)
 
 
 def _table(lines: list[str], given: Given) -> _Rows:
@@ -113,7 +99,7 @@ def _table(lines: list[str], given: Given) -> _Rows:
         if doubtful and "," in text:
             raise ValueError(f"line {line}: the comma in {text!r:.40} is ambiguous; use a point")
         ranks, nodes, size, time = (_number(str(row[name]), line, mark) for name in COLUMNS[1:])
-        yield line, (str(row["collective"]), ranks, nodes, size, time)
+        yield f"line {line}", (str(row["collective"]), ranks, nodes, size, time)
 
 
 def _header(lines: list[str]) -> tuple[int, str, dict[str, int]]:

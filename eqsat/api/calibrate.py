@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from eqsat.api.models import HardwareSource, load_hardware
+from eqsat.api.quantities import count
 from eqsat.costmodels import Hardware, profiles, timings
 from eqsat.costmodels.fitting import Timing, calibrated
 from eqsat.costmodels.machine import Sweep
 from eqsat.errors import EqsatError
+from eqsat.ir.mesh import MAX_RANKS
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,9 @@ def calibrate(
     files = [files] if isinstance(files, str | os.PathLike) else files
     if bool(files) == (mpi is not None):
         raise EqsatError("calibrate needs either files of timings or --mpi")
+    for what, given in (("ranks", mpi), ("ranks", ranks), ("nodes", nodes)):
+        if given is not None:
+            count(f"the number of {what}", given, 1, MAX_RANKS)
     hardware, notes, found = load_hardware(base), list[str](), list[Timing]()
     kept = ["the device"]
     if mpi is not None:

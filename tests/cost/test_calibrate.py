@@ -1,5 +1,7 @@
 """Reading timings as people save them, and fitting profiles to them."""
 
+import json
+
 import pytest
 
 import eqsat
@@ -113,6 +115,70 @@ def test_a_run_that_does_not_say_what_it_is_is_not_guessed(read):
         read(named + ranks("a", "a") + NEW_ROW)
     with pytest.raises(eqsat.EqsatError, match="--ranks"):
         read(NEW_ROW, "all_reduce.log")
+
+
+GROUP = "time algbw busbw #wrong"
+GOOD, BAD = "12.50 0.33 0.33 0", "12.50 0.33 0.33 96"
+
+
+def run(columns, *rows, failures=0):
+    """Its rows are of 4096 bytes, then of 8192, and so on."""
+    lines = [f"{4096 << i} 1024 float sum -1 {row}" for i, row in enumerate(rows)]
+    header = f"# size count type redop root {columns}"
+    footer = f"# Out of bounds values : {failures} {'FAILED' if failures else 'OK'}\n"
+    return "./all_reduce_perf\n" + ranks("a", "a") + "\n".join([header, *lines, footer])
+
+
+@pytest.mark.parametrize(
+    ("columns", "good", "bad"),
+    [
+        (f"{GROUP} {GROUP}", f"{GOOD} {GOOD}", f"{BAD} {GOOD}"),
+        (f"{GROUP} {GROUP}", f"{GOOD} 9.00 0.33 0.33 N/A", f"{GOOD} 9.00 0.33 0.33 1.04858e+06"),
+        (GROUP, GOOD, BAD),
+        (f"{GROUP} {GROUP} timestamp", f"{GOOD} {GOOD} 2026-01-02 03:04:05", f"{GOOD} {BAD} 2026"),
+        (
+            f"{GROUP} i_min i_max i_p99 i_cv% " * 2,
+            f"{GOOD} 9.1 14.2 13.5 7.5 " * 2,
+            f"{GOOD} 1 1 1 0 {BAD}",
+        ),
+        (f"{GROUP} #bitdiff " * 2, f"{GOOD} 0 " * 2, f"{GOOD} 0 {BAD} 0"),
+    ],
+)
+def test_a_row_with_wrong_results_is_left_out_in_each_layout(read, columns, good, bad):
+    assert read(run(columns, good, bad, failures=1)) == [Timing(PAIR, 4096, 12.5)]
+
+
+def test_a_failed_run_that_does_not_say_which_rows_were_wrong_is_left_out(read):
+    columns, row = "time algbw busbw error " * 2, "12.50 0.33 0.33 2e-03 " * 2
+    assert read(run(columns, row) + run(columns, row, row, failures=2)) == [
+        Timing(PAIR, 4096, 12.5)
+    ]
+
+
+def test_times_of_the_cpu_are_not_taken_for_those_of_the_collective(read, tmp_path):
+    cpu = run(f"cpu{GROUP} cpu{GROUP}", "3.10 0.33 0.33 0 " * 2)
+    assert read(cpu + run(f"{GROUP} {GROUP}", f"{GOOD} {GOOD}")) == [Timing(PAIR, 4096, 12.5)]
+    (path := tmp_path / "cpu.log").write_text(cpu)
+    with pytest.raises(eqsat.EqsatError, match=r"cpu.log: no usable timings.*CPU.*-C 1"):
+        eqsat.calibrate(path)
+
+
+def test_the_first_versions_printed_milliseconds(read):
+    text = "#   Rank  0 on a device 0\n#   Rank  1 on a device 1\n# bytes N type op "
+    text += "time algbw busbw res " * 2 + "\n 4096 1024 float sum " + "0.125 0.03 0.03 0e+00 " * 2
+    assert read(text, "all_reduce.log") == [Timing(PAIR, 4096, 125)]
+
+
+def test_the_json_report_gives_what_the_text_does(read):
+    groups = [{"time": 12.5, "nwrong": 0}, {"time": 9, "nwrong": 3}, {"cpu_time": 3, "nwrong": 0}]
+    report = {
+        "args": ["./build/all_reduce_perf", "-J", "run.json"],
+        "config": {"devices": [{"rank": i, "group": 0, "hostname": "a"} for i in range(2)]},
+        "results": [{"size": 4096, "out_of_place": x, "in_place": x} for x in groups],
+    }
+    assert read(json.dumps(report)) == [Timing(PAIR, 4096, 12.5)]
+    with pytest.raises(eqsat.EqsatError, match="not as nccl-tests writes it"):
+        read(json.dumps(report | {"results": [{}]}))
 
 
 def test_the_fit_recovers_the_protocols_despite_an_outlier(table):
