@@ -1,5 +1,6 @@
 """Exploring around a result: the runners-up, what rules earn, and the way between two programs."""
 
+import numbers
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,6 +13,7 @@ from eqsat.api.optimize import Result, configure, for_format, optimize, search_p
 from eqsat.cost import Cost, CostModel, Transfer, Work
 from eqsat.errors import DoesNotFit, EqsatError
 from eqsat.ir import Function, Program
+from eqsat.report.coverage import require_read
 from eqsat.search.derive.changes import everywhere
 from eqsat.search.history import Extracted, Fused, Stage
 from eqsat.search.optimize import Outcome
@@ -38,6 +40,8 @@ def explain(program: Source, other: Source | None = None, **options: Any) -> Res
     settings = for_format(configure(**options), first)
     if len(first.functions) != len(second.functions) or not (first.whole and second.whole):
         return None
+    for side in (first, second):
+        require_read(side, "no sequence of rewrites can be sought")
     pairs = zip(first.functions, second.functions, strict=True)
     outcomes = [found for pair in pairs if (found := _connect(*pair, settings))]
     if len(outcomes) < len(first.functions):
@@ -80,8 +84,8 @@ def _connect(a: Function, b: Function, settings: Settings) -> Outcome | None:
 
 def top(result: Result, count: int) -> list[Alternative]:
     """Search again with each dear collective ruled out in turn, and rank all that was seen."""
-    if count < 1:
-        raise EqsatError("the number of programs must be positive")
+    if not isinstance(count, numbers.Integral) or count < 1:
+        raise EqsatError(f"the number of programs must be a positive integer, not {count!r:.40}")
     settings = replace(result.settings, saturate_again=False)
     programs = [result.program, result.input, *(x.steps[-1].program for x in result.findings)]
     pending, tried = [(frozenset[Transfer](), result.program)], set[frozenset[Transfer]]()
@@ -108,6 +112,7 @@ def top(result: Result, count: int) -> list[Alternative]:
 
 def ablation(result: Result) -> dict[str, Cost | None]:
     """The best cost without each family of rules; None if then nothing fits the memory limit."""
+    require_read(result.input, "no rule earns anything on it")
     settings, costs = result.settings, dict[str, Cost | None]()
     for family in dict.fromkeys(rule.family for rule in settings.rules):
         rest = tuple(rule for rule in settings.rules if rule.family != family)

@@ -48,7 +48,7 @@ def load(
         return source
     for name, size in (dims or {}).items():
         if not isinstance(size, int) or not 0 < size < 1 << 63:
-            raise EqsatError(f"the size {name} must be a positive integer, not {size!r}")
+            raise EqsatError(f"the size {name} must be a positive 64-bit integer, not {size!r:.40}")
     with without_cycle_collection():
         return read(*_contents(source), dims or {}, mlir_opt, split_input_file)
 

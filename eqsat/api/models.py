@@ -4,6 +4,7 @@ import inspect
 import os
 import runpy
 import traceback
+import warnings
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,6 +15,7 @@ from eqsat.costmodels import MODELS, Hardware, Measured, Ring, profiles
 from eqsat.costmodels.ring import DEFAULT_HARDWARE
 from eqsat.errors import EqsatError
 from eqsat.ir import AllReduce, Mesh, Program, Reducer
+from eqsat.report.coverage import coverage, notes, require_read
 
 ModelSource: TypeAlias = str | os.PathLike[str] | CostModel | type[CostModel]
 HardwareSource: TypeAlias = str | os.PathLike[str] | Hardware | None
@@ -24,10 +26,14 @@ _MEASURED = "measured:"
 def price(program: Source, *, cost: ModelSource = "ring", hardware: HardwareSource = None) -> Cost:
     """What a program costs on each rank, as it stands. Times are modelled."""
     model = cost_model(cost, hardware)
-    return price_under(load(program), model)
+    program = load(program)
+    if coverage(program) == "part":
+        warnings.warn("; ".join(notes(program)), stacklevel=2)
+    return price_under(program, model)
 
 
 def price_under(program: Program, model: CostModel) -> Cost:
+    require_read(program, "it has no price")
     combines = not program.frame.has_kernels
     return Cost.total(
         price_in_format(f.body, model, f.donated, combines) for f in program.functions
@@ -103,7 +109,7 @@ def _from_file(path: str, name: str, hardware: HardwareSource) -> CostModel:
                 raise ValueError("times and charges must be numbers, and not negative")
     except EqsatError:
         raise
-    except Exception as problem:  # the user's own code can fail in any way
+    except (Exception, SystemExit) as problem:  # the user's own code can fail in any way
         lines = [
             f.lineno for f in traceback.extract_tb(problem.__traceback__) if f.filename == path
         ]

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from eqsat.api.files import File, Source, load, without_cycle_collection
 from eqsat.api.models import HardwareSource, ModelSource, cost_model
-from eqsat.api.quantities import memory_bytes
+from eqsat.api.quantities import memory_bytes, number
 from eqsat.cost import Cost
 from eqsat.errors import DoesNotFit, EqsatError
 from eqsat.ir import Function, Program
+from eqsat.report import coverage
 from eqsat.report.summary import size, summary
 from eqsat.rewrite import Numerics, Rule
 from eqsat.rules import builtin
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 
 # The very rules to use, or files whose rules join the built-in ones once they verify.
 Rules: TypeAlias = Sequence[Rule | File] | Rule | File | None
+
+_MOST_EFFORT = 1e12  # no budget is reached long before this, and none overflows
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,12 @@ class Result:
     @property
     def notes(self) -> tuple[str, ...]:
         """What could not be optimized, and why."""
-        return tuple(self.input.notes)
+        return coverage.notes(self.input)
+
+    @property
+    def read(self) -> coverage.Coverage:
+        """How much of the input the costs cover. With "none" they are empty sums, not prices."""
+        return coverage.coverage(self.input)
 
     @functools.cached_property
     def _derivation(self) -> "Derivation":
@@ -132,6 +140,7 @@ class Result:
         return {
             **{name: cost.as_dict() for name, cost in costs.items() if cost},
             **({"partitioner": self.partitioner} if self.partitioner else {}),
+            "read": self.read,
             "changed": self.changed,
             "rules": self.rules,
             "stop_reason": self.stop_reason,
@@ -175,6 +184,8 @@ def search_program(program: Source, settings: Settings, greedily: bool = False) 
     with without_cycle_collection():
         with settings.phase("read"):
             program = load(program)
+        if settings.memory_limit and not program.whole:
+            coverage.require_read(program, "it cannot be held to a memory limit")
         settings = for_format(settings, program)
         outcomes, partitioner, before = [], None, None
         for function in program.functions:
@@ -195,12 +206,14 @@ def search_program(program: Source, settings: Settings, greedily: bool = False) 
         raise problem
     start = Cost.total([outcome.before for outcome in outcomes])
     reasons = (outcome.stop_reason for outcome in outcomes if outcome.stop_reason != SATURATED)
+    read = coverage.coverage(program)
+    finished = {"all": SATURATED, "part": coverage.PARTLY_READ, "none": coverage.NOT_READ}[read]
     return Result(
         program.with_functions(*(outcome.function for outcome in outcomes)),
         before or start,
         Cost.total([outcome.after for outcome in outcomes]),
-        next(reasons, SATURATED),
-        all(outcome.proven for outcome in outcomes),
+        next(reasons, finished),
+        read == "all" and all(outcome.proven for outcome in outcomes),
         dict(sum((outcome.rules for outcome in outcomes), Counter[str]()).most_common()),
         dict(settings.seconds),
         partitioner,
@@ -223,14 +236,16 @@ def configure(
     """The search's settings, with defaults filled in."""
     if numerics not in list(Numerics):
         raise EqsatError(f"numerics must be {' or '.join(Numerics)}, not {numerics!r}")
-    if not 0 < effort < math.inf or not (time_limit is None or time_limit >= 0):
-        raise EqsatError("effort must be a positive number, and a time limit cannot be negative")
+    effort = number("effort", effort, 0, _MOST_EFFORT)
+    if effort == 0:
+        raise EqsatError("effort must be a positive number, not 0")
+    seconds = math.inf if time_limit is None else number("a time limit", time_limit, 0, math.inf)
     return Settings(
         _rules(rules),
         cost_model(cost, hardware),
         Numerics(numerics),
         effort,
-        math.inf if time_limit is None else time.monotonic() + time_limit,
+        time.monotonic() + seconds,
         progress=progress,
     )
 
@@ -251,7 +266,8 @@ def _rules(given: Rules) -> tuple[Rule, ...]:
 def for_format(settings: Settings, program: Program) -> Settings:
     """The settings, limited to what the program's format can spell."""
     frame = program.frame
-    rules = tuple(x for x in settings.rules if frame.has_kernels or x.family != "fusion")
+    of_kernels = {x for x in builtin() if x.family == "fusion"}
+    rules = tuple(x for x in settings.rules if frame.has_kernels or x not in of_kernels)
     settings = replace(settings, rules=rules, barriers=frame.format != "mlir")
     if frame.format == "mlir":
         from eqsat.formats.upstream.writer import has_spelling

@@ -1,8 +1,9 @@
 """Amounts as users type them."""
 
 import math
+import numbers
 import re
-from typing import Literal
+from typing import Literal, cast
 
 from eqsat.errors import EqsatError
 
@@ -16,6 +17,23 @@ _UNITS = {
 _USUAL = {"bandwidth": "0.015625x..4x", "latency": "0.25x..64x"}
 
 
+def number(what: str, given: object, low: float, high: float) -> float:
+    """``given``, if it is a number in that range."""
+    if not isinstance(given, numbers.Real) or not low <= cast(float, given) <= high:
+        raise EqsatError(f"{what} must be a number from {low:g} to {high:g}, not {given!r:.40}")
+    try:
+        return float(given)
+    except OverflowError:  # an integer beyond every float
+        return math.inf
+
+
+def count(what: str, given: object, low: int, high: int) -> int:
+    """``given``, if it is a whole number in that range."""
+    if not isinstance(given, numbers.Integral) or not low <= int(given) <= high:
+        raise EqsatError(f"{what} must be a whole number from {low} to {high}, not {given!r:.40}")
+    return int(given)
+
+
 def memory_bytes(limit: float | str | None) -> float | None:
     """A number of bytes, or a size such as ``70GiB`` or ``75 GB``. A bare ``G`` is binary."""
     if limit is None:
@@ -24,10 +42,10 @@ def memory_bytes(limit: float | str | None) -> float | None:
         match := re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])(i?b?)|b?)", str(limit).strip().lower())
     ):
         raise EqsatError(f"a memory limit is a size such as 70GiB or 512MB, not {limit!r:.40}")
-    number, prefix, suffix = match.groups()
-    size: float = float(number) * (1000 if suffix == "b" else 1024) ** " kmgt".index(prefix or " ")
+    digits, prefix, suffix = match.groups()
+    size: float = float(digits) * (1000 if suffix == "b" else 1024) ** " kmgt".index(prefix or " ")
     if not 1 <= size < math.inf:
-        raise EqsatError(f"a memory limit must be at least one byte, not {limit!r:.40}")
+        raise EqsatError(f"a memory limit must be finite and at least one byte, not {limit!r:.40}")
     return size
 
 

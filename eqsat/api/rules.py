@@ -9,6 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from eqsat.api.quantities import count
+from eqsat.api.writing import identity
 from eqsat.checking.statement import statement
 from eqsat.errors import EqsatError
 from eqsat.ir import Op
@@ -22,6 +24,7 @@ RuleSource: TypeAlias = Rule | str | os.PathLike[str]
 
 EXAMPLES = 50  # for each direction
 _QUICK_EXAMPLES = 30
+_MOST_EXAMPLES = 10**9
 
 
 def select(sources: Iterable[RuleSource] = ()) -> tuple[Rule, ...]:
@@ -55,13 +58,17 @@ def choose_rules(
     """Some of the built-in rules, or of ``rules``, by name or family."""
     known = builtin() if rules is None else tuple(rules)
 
-    def named(names: Iterable[str]) -> list[Rule]:
-        each = (
-            [x for x in known if name in (x.name, x.family)] or select([name]) for name in names
-        )
-        return [rule for found in each for rule in found]
+    def named(name: str) -> Sequence[Rule]:
+        if found := [x for x in known if name in (x.name, x.family)]:
+            return found
+        if not name.endswith(".py"):
+            return select([name])
+        if found := [x for x in known if identity(_file(x)) == identity(name)]:
+            return found
+        raise EqsatError(f"{name}: none of the rules to choose from is in it; add it with --rules")
 
-    kept, dropped = named(only) or known, named(without)
+    kept = [rule for name in only for rule in named(name)] or known
+    dropped = [rule for name in without for rule in named(name)]
     return tuple(rule for rule in known if rule in kept and rule not in dropped)
 
 
@@ -73,7 +80,7 @@ def load_rules(path: str | os.PathLike[str]) -> tuple[Rule, ...]:
         raise EqsatError(f"{path}: {problem.strerror}") from None
     except SyntaxError as problem:
         raise EqsatError(f"{path}:{problem.lineno}: {problem.msg}") from None
-    except Exception as problem:
+    except (Exception, SystemExit) as problem:
         frames = [f for f in traceback.extract_tb(problem.__traceback__) if f.filename == str(path)]
         line = f":{frames[-1].lineno}" if frames else ""
         raise EqsatError(f"{path}{line}: {type(problem).__name__}: {problem}") from None
@@ -82,17 +89,23 @@ def load_rules(path: str | os.PathLike[str]) -> tuple[Rule, ...]:
         raise EqsatError(f"{path}: it defines no rule; mark each with @rule")
     for rule in rules:
         _ = rule.directions  # refuses a malformed one
+        if any(rule.family in (other.family, other.name) for other in builtin()):
+            rule.family = Path(path).name  # so that choosing the built-in one leaves it alone
     return tuple(dict.fromkeys(rules))
 
 
 def with_verified(sources: Sequence[RuleSource]) -> tuple[Rule, ...]:
     """The built-in rules and these, which must pass a quick verification."""
+    from eqsat.search.history import MOVES
+
     own = [rule for rule in select(sources) if rule not in builtin()]
     rules = (*builtin(), *own)
     for rule in own:
-        where = f"{rule.function.__code__.co_filename}: rule {rule.name}"
+        where = f"{_file(rule)}: rule {rule.name}"
         if sum(other.name == rule.name for other in rules) > 1:
             raise EqsatError(f"{where} has the name of another rule")
+        if rule.name in MOVES or any(rule.name == other.family for other in builtin()):
+            raise EqsatError(f"{where} has the name of a built-in family of rules or of a move")
         if not (report := _verifier().verify_rule(rule, _QUICK_EXAMPLES, guards=False)):
             raise EqsatError(f"{where} is refused: {report.failure}. eqsat verify shows more.")
     return rules
@@ -104,8 +117,7 @@ def verify(*sources: RuleSource, examples: int = EXAMPLES, seed: int = 0) -> lis
 
 
 def verify_each(rules: Iterable[Rule], examples: int, seed: int = 0) -> Iterator["Report"]:
-    if examples < 1:
-        raise EqsatError("the number of examples must be positive")
+    examples = count("the number of examples", examples, 1, _MOST_EXAMPLES)
     return (_verifier().verify_rule(rule, examples, seed=seed) for rule in rules)
 
 
@@ -127,6 +139,10 @@ def describe(rule: Rule) -> dict[str, Any]:
         "numerics": rule.numerics.value,
         "origin": rule.origin,
     }
+
+
+def _file(rule: Rule) -> str:
+    return rule.function.__code__.co_filename
 
 
 def _verifier() -> Any:

@@ -17,16 +17,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from eqsat.api.models import price_under
+    from eqsat.report.coverage import coverage, notes
     from eqsat.report.summary import ROWS
 
     model = pricing.model(options)
     program = files.read(options.input, options)
     cost = price_under(program, model)
     if options.json:
-        print(json.dumps(cost.as_dict(), indent=2))
+        caveat = {} if program.whole else {"read": coverage(program), "notes": notes(program)}
+        print(json.dumps({**cost.as_dict(), **caveat}, indent=2))
         return 0
     for key, (label, spell) in ROWS.items():
         print(f"{label:16}{spell(getattr(cost, key)):>12}")
-    for note in program.notes:
+    for note in notes(program):
         print(f"note: {note}")
     return 0

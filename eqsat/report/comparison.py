@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from eqsat import ir
 from eqsat.cost import Cost, CostModel, Transfer
 from eqsat.cost.price import trips
+from eqsat.report.coverage import coverage, notes
 from eqsat.report.summary import duration, size
 
 if TYPE_CHECKING:
@@ -41,11 +42,13 @@ def tables(c: "Comparison") -> Iterator[Table]:
         [label, *(figure(model, costs[name]) for name, model in c.models.items())]
         for label, costs in c.costs.items()
     ]
+    remarks = [f"note: {note}" for note in notes(c.input)]
+    if c.stop_reason.endswith("limit"):
+        remarks.append(f"stopped: {c.stop_reason}, so these are the best so far")
     yield Table(
         "Each winner under each model (times are modelled)",
         [["", *c.models], *priced],
-        (f"stopped: {c.stop_reason}, so these are the best so far",)
-        * (c.stop_reason != "saturated"),
+        tuple(remarks),
     )
     regrets = [
         [f"{name} -> {label}", *(regret(c.regret(label, truth)) for truth in c.models)]
@@ -148,6 +151,8 @@ def as_dict(c: "Comparison") -> dict[str, Any]:
         "models": list(c.models),
         "winners": c.winners,
         "stop_reason": c.stop_reason,
+        "read": coverage(c.input),
+        "notes": list(notes(c.input)),
         "costs": {
             label: {name: figures(c.models[name], cost) for name, cost in costs.items()}
             for label, costs in c.costs.items()

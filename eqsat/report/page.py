@@ -68,7 +68,8 @@ def _overview(result: "Result") -> Iterator[str]:
         before, after = getattr(result.before, key), getattr(result.after, key)
         change = f"{after / before - 1:+.1%}" if before and after != before else ""
         rows.append(_cell(label) + "".join(map(_figure, (spell(before), spell(after), change))))
-    yield _table(["", ">before", ">after", ">change"], rows, "")
+    if result.read != "none":
+        yield _table(["", ">before", ">after", ">change"], rows, "")
     yield "".join(f'<p class="note">{escape(said)}</p>' for said in remarks(result))
     rows = []
     for number, x in enumerate(result.findings, 1):

@@ -45,7 +45,7 @@ def table(first: Cost, second: Cost) -> list[str]:
 
 
 def summary(result: "Result") -> str:
-    lines = [*table(result.before, result.after), ""]
+    lines = [] if result.read == "none" else [*table(result.before, result.after), ""]
     lines += [
         line for text in remarks(result) for line in textwrap.wrap(text, 96, subsequent_indent="  ")
     ]
@@ -54,7 +54,9 @@ def summary(result: "Result") -> str:
 
 def remarks(result: "Result") -> list[str]:
     """What there is to say besides the figures."""
-    said = [f"note: {note}" for note in result.input.notes]
+    said = [f"note: {note}" for note in result.notes]
+    if result.read == "none":
+        return [*said, "the program was not read, so it is unchanged and has no price"]
     if result.partitioned:
         chosen = result.before.time_us - result.partitioned.time_us
         rewritten = result.partitioned.time_us - result.after.time_us
@@ -68,7 +70,7 @@ def remarks(result: "Result") -> list[str]:
     if not result.changed:
         said.append("nothing clearly better was found, so the program is unchanged")
     if result.stop_reason != "saturated" and not result.stop_reason.endswith("limit"):
-        return [*said, f"stopped: {result.stop_reason}"]  # nothing was extracted
+        return [*said, f"stopped: {result.stop_reason}"]  # there is nothing to call optimal
     proof = "proven" if result.proven_optimal else "not proven"
     limit = "" if result.stop_reason == "saturated" else ", so this is the best so far"
     said.append(f"stopped: {result.stop_reason}{limit}; {proof} optimal within the e-graph")

@@ -79,6 +79,9 @@ def read(text: str, source: str, dims: Mapping[str, int], mlir_opt: str | None =
         arguments = [Ref(n, str(x.type)) for n, x in zip(names, blocks[0].arguments, strict=True)]
         results = [str(x.type) for x in blocks[0].operations[-1].operands]
         holes.append(_Hole(lines, arguments, results, grid))
+    for op in find(listing.module, _is_function):
+        if op.name != "func.func" and any(len(region.blocks) for region in op.regions):
+            notes.append(f"@{op.attributes['sym_name'].value} is left as it is: it is a {op.name}")
     frame = UpstreamFrame(text, tuple(functions), listing.lines, holes, listing.syntax)
     return Program(tuple(functions), frame, not notes, tuple(notes))
 
@@ -104,6 +107,12 @@ def frame_for(functions: Sequence[Function], mlir_opt: str | None = None) -> Ups
         ]
         holes.append(_Hole(slice(len(lines) - 2, len(lines) - 1), arguments, results, grid))
     return UpstreamFrame(None, (), [*lines, "}"], holes, Syntax(True, find_mlir_opt(mlir_opt)))
+
+
+def _is_function(op: Any) -> bool:
+    """In any dialect but that of the compiler's own scripts."""
+    named = "function_type" in op.attributes and "sym_name" in op.attributes
+    return named and not op.name.startswith("transform.")
 
 
 def _guarded(module: Any) -> set[str]:
