@@ -9,7 +9,18 @@ from eqsat.ir import (
     convert,
     reshape,
 )
-from eqsat.rewrite import ALWAYS, NEARBY, RESTATED, WRITTEN, Equal, Tensor, computed, rule
+from eqsat.rewrite import (
+    ALWAYS,
+    NEARBY,
+    RESTATED,
+    WRITTEN,
+    Equal,
+    Tensor,
+    computed,
+    finite,
+    regroups,
+    rule,
+)
 
 
 @rule(forward=NEARBY, backward=NEARBY)
@@ -21,7 +32,12 @@ def commute(f: Combining, x: Tensor, y: Tensor) -> Equal:
 @rule(forward=NEARBY, backward=NEARBY)
 def associate(f: Combining, x: Tensor, y: Tensor, z: Tensor) -> Equal:
     """The terms of a reducer's op can be grouped either way."""
-    return Equal(f(f(x, y), z), f(x, f(y, z)), exact=f.reducer.exact(x.dtype))
+    return Equal(
+        f(f(x, y), z),
+        f(x, f(y, z)),
+        when=regroups(f.reducer, x.dtype),
+        exact=f.reducer.exact(x.dtype),
+    )
 
 
 @rule(forward=RESTATED, backward=RESTATED)
@@ -30,7 +46,11 @@ def associate_matmuls(x: Tensor, a: Tensor, b: Tensor) -> Equal:
     return Equal(
         (x @ a) @ b,
         x @ (a @ b),
-        when=[a.type.rank == 2 and x.dtype is a.dtype is b.dtype, not x.dtype.overflows_easily],
+        when=[
+            a.type.rank == 2 and x.dtype is a.dtype is b.dtype,
+            not x.dtype.overflows_easily,
+            finite([x, a, b]),
+        ],
         exact=not x.dtype.is_float,
     )
 
@@ -41,7 +61,7 @@ def distribute_dot(f: Dot, x: Tensor, y: Tensor, w: Tensor) -> Equal:
     return Equal(
         f(x, w) + f(y, w),
         f(x + y, w),
-        when=[f.dtype is x.dtype, not x.dtype.overflows_easily],
+        when=[f.dtype is x.dtype, not x.dtype.overflows_easily, finite(w)],
         exact=not x.dtype.is_float,
     )
 

@@ -14,7 +14,7 @@ from eqsat.ir import (
     reshape,
     transpose,
 )
-from eqsat.rewrite import RESTATED, WRITTEN, Dim, Equal, Tensor, computed, rule
+from eqsat.rewrite import RESTATED, WRITTEN, Dim, Equal, Tensor, computed, keeps_nan, regroups, rule
 from eqsat.rules.collectives import stackable
 
 
@@ -22,7 +22,12 @@ from eqsat.rules.collectives import stackable
 def fold_all_reduce(x: Tensor, a: Axes, b: Axes, kind: Reducer) -> Equal:
     """Reducing over one set of axes and then another reduces over both."""
     twice = all_reduce(all_reduce(x, a, kind), b, kind)
-    return Equal(twice, all_reduce(x, a + b, kind), exact=kind.exact(x.dtype))
+    return Equal(
+        twice,
+        all_reduce(x, a + b, kind),
+        when=[regroups(kind, x.dtype), keeps_nan(kind, x.dtype)],
+        exact=kind.exact(x.dtype),
+    )
 
 
 @rule(forward=RESTATED, backward=RESTATED)
@@ -41,7 +46,12 @@ def fold_all_slice(x: Tensor, a: Axes, b: Axes, d: Dim) -> Equal:
 def fold_reduce_scatter(x: Tensor, a: Axes, b: Axes, kind: Reducer, d: Dim) -> Equal:
     """Scattering over major axes and then minor ones scatters over both."""
     twice = reduce_scatter(reduce_scatter(x, a, d, kind), b, d, kind)
-    return Equal(twice, reduce_scatter(x, a + b, d, kind), exact=kind.exact(x.dtype))
+    return Equal(
+        twice,
+        reduce_scatter(x, a + b, d, kind),
+        when=[regroups(kind, x.dtype), keeps_nan(kind, x.dtype)],
+        exact=kind.exact(x.dtype),
+    )
 
 
 @rule(forward=RESTATED, backward=WRITTEN)
@@ -65,7 +75,13 @@ def scatter_two_dims(x: Tensor, a: Axes, b: Axes, kind: Reducer, d: Dim, e: Dim)
     """Scatters on two dimensions are one scatter of blocks."""
     twice = reduce_scatter(reduce_scatter(x, a, d, kind), b, e, kind)
     once = reduce_scatter(_blocks(x, a, d, b, e), a + b, 0, kind)
-    return Equal(twice, reshape(once, twice.shape), exact=kind.exact(x.dtype), worth=d != e)
+    return Equal(
+        twice,
+        reshape(once, twice.shape),
+        when=[regroups(kind, x.dtype), keeps_nan(kind, x.dtype)],
+        exact=kind.exact(x.dtype),
+        worth=d != e,
+    )
 
 
 @computed

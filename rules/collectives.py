@@ -31,9 +31,12 @@ from eqsat.rewrite import (
     Equal,
     Tensor,
     computed,
+    keeps_nan,
+    regroups,
     replicated,
     rule,
 )
+from eqsat.rewrite.floats import takes_any_order
 
 SHARD = "MLIR Shard Simplify"
 
@@ -42,14 +45,22 @@ SHARD = "MLIR Shard Simplify"
 def fuse_reduce_scatter(x: Tensor, axes: Axes, kind: Reducer, d: Dim) -> Equal:
     """Keeping only your own slice of a reduction is a reduce_scatter."""
     total = all_reduce(x, axes.sorted(), kind)
-    return Equal(all_slice(total, axes, d), reduce_scatter(x, axes, d, kind))
+    return Equal(
+        all_slice(total, axes, d),
+        reduce_scatter(x, axes, d, kind),
+        when=takes_any_order(kind, x.dtype, axes),
+    )
 
 
 @rule(forward=WRITTEN, backward=WRITTEN)
 def split_all_reduce(x: Tensor, axes: Axes, kind: Reducer, d: Dim) -> Equal:
     """An all_reduce is a reduce_scatter and then an all_gather."""
     shard = reduce_scatter(x, axes, d, kind)
-    return Equal(all_reduce(x, axes, kind), all_gather(shard, axes, d))
+    return Equal(
+        all_reduce(x, axes, kind),
+        all_gather(shard, axes, d),
+        when=takes_any_order(kind, x.dtype, axes),
+    )
 
 
 @rule(forward=ALWAYS, origin=SHARD)
@@ -114,7 +125,11 @@ def sum_of_replicas(x: Tensor, axes: Axes) -> Equal:
 @rule(forward=RESTATED)
 def extreme_of_replicas(x: Tensor, axes: Axes, kind: Reducer) -> Equal:
     """The maximum, minimum, and or or of what every rank holds is that."""
-    return Equal(all_reduce(x, axes, kind), x, when=[replicated(x, axes), kind.idempotent])
+    return Equal(
+        all_reduce(x, axes, kind),
+        x,
+        when=[replicated(x, axes), kind.idempotent, keeps_nan(kind, x.dtype)],
+    )
 
 
 @rule(forward=ALWAYS, backward=NEVER)
@@ -135,7 +150,12 @@ def gather_of_replicas(x: Tensor, axes: Axes, d: Dim) -> Equal:
 def reduce_after_gather(x: Tensor, axes: Axes, kind: Reducer) -> Equal:
     """Every rank can fetch all the terms and reduce them itself, in half the rounds."""
     local = reduce(all_gather(stackable(x), axes, 0), (0,), kind)
-    return Equal(all_reduce(x, axes, kind), local, exact=kind.exact(x.dtype))
+    return Equal(
+        all_reduce(x, axes, kind),
+        local,
+        when=[regroups(kind, x.dtype), keeps_nan(kind, x.dtype)],
+        exact=kind.exact(x.dtype),
+    )
 
 
 @rule(forward=ALWAYS, backward=WRITTEN)
@@ -144,7 +164,13 @@ def all_reduce_narrow(f: Convert, x: Tensor, axes: Axes, kind: Reducer) -> Equal
     wide = f(x)
     local = reduce(f(all_gather(stackable(x), axes, 0)), (0,), kind)
     pays = axes.size * x.type.bytes < 2 * wide.type.bytes and kind.travels(wide.dtype)
-    return Equal(all_reduce(wide, axes, kind), local, exact=kind.exact(wide.dtype), worth=pays)
+    return Equal(
+        all_reduce(wide, axes, kind),
+        local,
+        when=[regroups(kind, wide.dtype), keeps_nan(kind, wide.dtype)],
+        exact=kind.exact(wide.dtype),
+        worth=pays,
+    )
 
 
 @rule(forward=ALWAYS, backward=WRITTEN)
@@ -154,7 +180,11 @@ def reduce_scatter_narrow(f: Convert, x: Tensor, axes: Axes, kind: Reducer, d: D
     local = reduce(f(all_to_all(stackable(x), axes, d + 1, 0)), (0,), kind)
     pays = x.type.bytes < wide.type.bytes and kind.travels(wide.dtype)
     return Equal(
-        reduce_scatter(wide, axes, d, kind), local, exact=kind.exact(wide.dtype), worth=pays
+        reduce_scatter(wide, axes, d, kind),
+        local,
+        when=[regroups(kind, wide.dtype), keeps_nan(kind, wide.dtype)],
+        exact=kind.exact(wide.dtype),
+        worth=pays,
     )
 
 

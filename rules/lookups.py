@@ -26,6 +26,7 @@ from eqsat.rewrite import (
     variables,
 )
 from eqsat.rewrite.families import grown, shrunk
+from eqsat.rewrite.floats import from_bits, to_bits
 from eqsat.rules.collectives import stackable
 
 
@@ -72,10 +73,22 @@ def take_from_gather(f: Taken) -> Equal:
     """Each rank looks up the rows that it holds, and the ranks sum what they found."""
     table, indices = variables(f.part, 2)
     found = f.part(table, _own_rows(f, indices))
-    nothing = ir.full(found.type, -0.0)  # the only zero that leaves both zeros as they are
+    nothing = ir.full(found.type, -0.0)
     return Equal(
         f.whole(ir.all_gather(table, f.axes, f.dim), indices),
         ir.all_reduce(ir.Select()(_holds(f, indices), found, nothing), f.axes),
+        when=[replicated(indices, f.axes), _addressable(f, indices), not table.dtype.is_float],
+    )
+
+
+@rule(forward=ALWAYS)
+def take_bits_from_gather(f: Taken) -> Equal:
+    """Of floats they sum the bits, as a float sum would flush subnormals."""
+    table, indices = variables(f.part, 2)
+    found = to_bits(f.part(table, _own_rows(f, indices)))
+    return Equal(
+        f.whole(ir.all_gather(table, f.axes, f.dim), indices),
+        from_bits(_sum_where(_holds(f, indices), found, f.axes), table.dtype),
         when=[replicated(indices, f.axes), _addressable(f, indices)],
     )
 
@@ -110,6 +123,15 @@ def split_search(f: Searched) -> Equal:
         _runoff(f, each(ir.all_slice, xs, f.axes, f.dims)),
         when=[replicated(xs, f.axes), _selects_in_any_grouping(f.whole.op)],
         exact=f.whole.type.dtype.is_integer,  # of equal values, -0 may win over 0
+    )
+
+
+@computed
+def _sum_where(held: Value, bits: Value, axes: ir.Axes) -> Value:
+    term = ir.Select()(held, bits, ir.full(bits.type, 0))
+    # NCCL has no 16-bit integers, so XLA would widen them, at a cost that the search must see.
+    return ir.all_reduce(
+        ir.convert(term, ir.dtype("ui32")) if term.dtype.bits == 16 else term, axes
     )
 
 

@@ -39,6 +39,7 @@ from eqsat.rewrite import (
     rule,
     variables,
 )
+from eqsat.rewrite.floats import from_bits, to_bits
 from eqsat.rules.collectives import stackable
 
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
@@ -82,9 +83,23 @@ def compose_permutes(x: Tensor, a: Axes, first: Pairs, b: Axes, second: Pairs) -
 def permute_by_gather(x: Tensor, axes: Axes, pairs: Pairs) -> Equal:
     """A rank can fetch what every rank holds, and keep what its sender holds."""
     everyones = all_gather(stackable(x), axes, 0)
-    # XLA would turn a dynamic_slice of the gather back into a permute. The sum loses a zero's sign.
+    sent = _senders_row(everyones, axes, pairs)
+    return Equal(collective_permute(x, axes, pairs), sent, when=not x.dtype.is_float)
+
+
+@rule(forward=GROUPED)
+def permute_bits_by_gather(x: Tensor, axes: Axes, pairs: Pairs) -> Equal:
+    """Of floats it picks among the bits, as a float sum would flush subnormals."""
+    everyones = to_bits(all_gather(stackable(x), axes, 0))
+    sent = from_bits(_senders_row(everyones, axes, pairs), x.dtype)
+    return Equal(collective_permute(x, axes, pairs), sent)
+
+
+@computed
+def _senders_row(everyones: Value, axes: Axes, pairs: Pairs) -> Value:
+    """As a sum. XLA would turn a dynamic_slice of the gather back into a permute."""
     kept = Select()(_is_sender(everyones, axes, pairs), everyones, full(everyones.type, 0))
-    return Equal(collective_permute(x, axes, pairs), reduce(kept, (0,)), exact=SUM.exact(x.dtype))
+    return reduce(kept, (0,))
 
 
 @computed
@@ -93,7 +108,6 @@ def _merges_or_resizes(head: Head) -> bool:
     return linear or head.type.bytes != max(x.bytes for x in head.operands)
 
 
-@computed
 def _is_sender(everyones: Value, axes: Axes, pairs: Pairs) -> Value:
     senders, rows = {target: source for source, target in pairs}, Type(everyones.shape, I32)
     sender = RankTable(axes, tuple(senders.get(i, -1) for i in range(axes.size)), I32)()

@@ -1,8 +1,19 @@
 """Slices and gathers through any op that has factors. Together they change the parallelism."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from eqsat.ir import Axes, Collective, Value, all_gather, all_reduce, all_slice
+from eqsat.ir import (
+    Axes,
+    Collective,
+    Factor,
+    Reduce,
+    Value,
+    all_gather,
+    all_reduce,
+    all_slice,
+    reduce,
+)
 from eqsat.rewrite import (
     NEARBY,
     WRITTEN,
@@ -14,11 +25,14 @@ from eqsat.rewrite import (
     Tensors,
     computed,
     each,
+    keeps_nan,
+    regroups,
     replicated,
     rule,
     variables,
 )
 from eqsat.rewrite.trace import among
+from eqsat.rules.collectives import stackable
 
 
 @rule(forward=WRITTEN | NEARBY, backward=WRITTEN)
@@ -50,7 +64,11 @@ def split_contraction(f: Contracted) -> Equal:
     return Equal(
         f.whole(*xs),
         all_reduce(f.part(*each(all_slice, xs, f.axes, f.dims)), f.axes, f.reducer),
-        when=replicated(xs, f.axes),
+        when=[
+            replicated(xs, f.axes),
+            regroups(f.reducer, f.whole.type.dtype),
+            keeps_nan(f.reducer, f.whole.type.dtype),
+        ],
         exact=f.reducer.exact(f.whole.type.dtype),
         worth=f.reducer.travels(f.whole.type.dtype),
     )
@@ -63,9 +81,36 @@ def contract_gathered(f: Contracted) -> Equal:
     return Equal(
         f.whole(*each(all_gather, xs, f.axes, f.dims)),
         all_reduce(f.part(*xs), f.axes, f.reducer),
+        when=[regroups(f.reducer, f.whole.type.dtype), keeps_nan(f.reducer, f.whole.type.dtype)],
         exact=f.reducer.exact(f.whole.type.dtype),
         worth=f.reducer.travels(f.whole.type.dtype),
     )
+
+
+class Extreme(Contracted):
+    """A float maximum or minimum, cut along a dimension that it removes."""
+
+    ops = (Reduce,)
+
+    @classmethod
+    def admits(cls, factor: Factor, seen: Mapping[str, Any]) -> bool:
+        dtype = (seen.get("whole") or seen["part"]).type.dtype
+        return factor.reducer is not None and not keeps_nan(factor.reducer, dtype)
+
+
+@rule(forward=NEARBY)
+def split_extreme(f: Extreme) -> Equal:
+    """For a float maximum or minimum they gather the parts, as an all_reduce would drop NaN."""
+    xs = variables(f.whole)
+    parts = f.part(*each(all_slice, xs, f.axes, f.dims))
+    return Equal(f.whole(*xs), _best(f, parts), when=replicated(xs, f.axes))
+
+
+@rule(forward=WRITTEN)
+def extreme_of_gathered(f: Extreme) -> Equal:
+    """Likewise, that of a gathered tensor is that of the shards' own, gathered."""
+    xs = variables(f.part)
+    return Equal(f.whole(*each(all_gather, xs, f.axes, f.dims)), _best(f, f.part(*xs)))
 
 
 @rule(forward=NEARBY | WRITTEN, backward=WRITTEN)
@@ -84,6 +129,11 @@ def choose_through(f: Chosen, indices: Tensors) -> Equal:
         _chosen(f, xs, indices),
         when=replicated(indices, _communicates(f)),
     )
+
+
+@computed
+def _best(f: Extreme, parts: Value) -> Value:
+    return reduce(all_gather(stackable(parts), f.axes, 0), (0,), f.reducer)
 
 
 @computed

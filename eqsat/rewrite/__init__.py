@@ -1,8 +1,18 @@
 """What a rule is. ``rules/README.md`` shows how to write one."""
 
 from eqsat.rewrite.domains import Context, Dim, Family, Tensor, Tensors
-from eqsat.rewrite.equation import Equal, Instance, Replicated, Step, replicated
+from eqsat.rewrite.equation import (
+    Equal,
+    Instance,
+    Known,
+    Replicated,
+    Step,
+    finite,
+    nonzero,
+    replicated,
+)
 from eqsat.rewrite.families import Contracted, Cut, Linear, Local, Parallel
+from eqsat.rewrite.floats import keeps_nan, regroups
 from eqsat.rewrite.picks import Chosen, Picked
 from eqsat.rewrite.rule import Direction, Numerics, Rule, Trigger, rule
 from eqsat.rewrite.trace import computed, each, variables
@@ -26,6 +36,7 @@ __all__ = [
     "Equal",
     "Family",
     "Instance",
+    "Known",
     "Linear",
     "Local",
     "Numerics",
@@ -39,6 +50,10 @@ __all__ = [
     "Trigger",
     "computed",
     "each",
+    "finite",
+    "keeps_nan",
+    "nonzero",
+    "regroups",
     "replicated",
     "rule",
     "variables",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from eqsat.ir import Axes, Param, Value
+from eqsat.rewrite.facts import Fact, shows
 
 
 class Replicated(NamedTuple):
@@ -18,7 +19,22 @@ def replicated(xs: Value | Sequence[Value], axes: Axes) -> Replicated:
     return Replicated((xs,) if isinstance(xs, Value) else tuple(xs), axes)
 
 
-Guard = bool | Replicated
+class Known(NamedTuple):
+    """A guard that holds if the ops that make each of the variables show ``fact``."""
+
+    variables: tuple[Value, ...]
+    fact: Fact
+
+
+def nonzero(xs: Value | Sequence[Value]) -> Known:
+    return Known((xs,) if isinstance(xs, Value) else tuple(xs), Fact.NONZERO)
+
+
+def finite(xs: Value | Sequence[Value]) -> Known:
+    return Known((xs,) if isinstance(xs, Value) else tuple(xs), Fact.FINITE)
+
+
+Guard = bool | Replicated | Known
 
 
 class Equal:
@@ -52,14 +68,16 @@ class Instance:
     uniform: tuple[tuple[Value, int], ...]  # variables, and the digits they must not vary along
     exact: bool
     worth: bool
+    known: tuple[tuple[Value, Fact], ...] = ()  # variables, and what must be shown of each
 
     def bind(self, value: Value) -> dict[Value, Value] | None:
-        """What the variables are if ``source`` is this very term. Replication is not checked."""
+        """What the variables are if ``source`` is this very term. ``admits`` checks the guards."""
         bound: dict[Value, Value] = {}
         return bound if match(self.source, value, bound) else None
 
     def admits(self, bound: dict[Value, Value]) -> bool:
-        return not any(bound[variable].varies & mask for variable, mask in self.uniform)
+        varies = any(bound[variable].varies & mask for variable, mask in self.uniform)
+        return not varies and all(shows(bound[variable], fact) for variable, fact in self.known)
 
 
 class Step(NamedTuple):

@@ -7,22 +7,25 @@ from typing import Any, ClassVar, Self
 
 from eqsat.errors import IllTyped
 from eqsat.ir import (
+    F32,
+    SUM,
     Axes,
     Bilinear,
-    Elementwise,
+    Divide,
     Factor,
     Head,
+    Multiply,
+    Negate,
     OnAxes,
     Op,
     Reducer,
-    Reducing,
-    Reduction,
     ScatterAdd,
-    Select,
     Value,
     divide,
 )
 from eqsat.rewrite.domains import Context, Family
+from eqsat.rewrite.facts import Fact, shows
+from eqsat.rewrite.floats import computes, keeps_nan, regroups
 
 
 def _having(trait: str) -> tuple[type[Op], ...]:
@@ -127,20 +130,45 @@ class Linear(Family):
     @property
     def exact(self) -> bool:
         """An op that computes nothing leaves the order of the terms as it is."""
-        op, out = self.op.op, self.op.type
-        computes = isinstance(op, Elementwise | Reducing | Reduction | Bilinear | ScatterAdd)
-        return self.reducer.exact(out.dtype) or not computes or isinstance(op, Select)
+        return self.reducer.exact(self.op.type.dtype) or not computes(self.op.op)
+
+    @property
+    def safe(self) -> bool:
+        """Whether the op leaves each reduction its terms, or the type lets it regroup them."""
+        op, dtype = self.op.op, self.op.type.dtype
+        if not computes(op) or isinstance(op, Negate):
+            return True
+        # A scatter rounds after each term, so one rank's narrow sum may round its terms away.
+        stalls = isinstance(op, ScatterAdd) and dtype.is_float and dtype.bits < F32.bits
+        return regroups(self.reducer, dtype) and keeps_nan(self.reducer, dtype) and not stalls
 
     def fixed(self, xs: Sequence[Value]) -> list[Value]:
         return [x for x, reducer in zip(xs, self.reducers, strict=True) if reducer is None]
 
+    def divisors(self, xs: Sequence[Value]) -> list[Value]:
+        """Over zero, a sum gives an infinity where its terms of both signs give NaN."""
+        return self.fixed(xs) if isinstance(self.op.op, Divide) else []
+
+    def scales(self, xs: Sequence[Value]) -> list[Value]:
+        """The operands that multiply a sum. An infinite one is as bad as a divisor of zero."""
+        multiplies = isinstance(self.op.op, Multiply | Bilinear) and self.reducer is SUM
+        return self.fixed(xs) if multiplies else []
+
+    def allows(self, xs: Sequence[Value]) -> bool:
+        """Whether floats let the op cross the reduction, given these very operands."""
+        nonzero = all(shows(x, Fact.NONZERO) for x in self.divisors(xs))
+        return self.safe and nonzero and all(shows(x, Fact.FINITE) for x in self.scales(xs))
+
+    @classmethod
+    def of(cls, head: Head, reducer: Reducer, axes: Axes) -> Iterator[Self]:
+        for group in head.op.linear(reducer, *head.operands):
+            reducers = tuple(reducer if i in group else None for i in range(len(head.operands)))
+            yield cls(head, reducers, reducer, axes)
+
     @classmethod
     def candidates(cls, seen: Mapping[str, Any], context: Context) -> Iterator[Self]:
-        head = seen["op"]
         for reducer in [seen["reducer"]] if "reducer" in seen else Reducer:
-            for group in head.op.linear(reducer, *head.operands):
-                reducers = tuple(reducer if i in group else None for i in range(len(head.operands)))
-                yield cls(head, reducers, reducer, seen["axes"])
+            yield from cls.of(seen["op"], reducer, seen["axes"])
 
 
 @dataclass(frozen=True)

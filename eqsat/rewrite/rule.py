@@ -18,7 +18,7 @@ from eqsat.errors import EqsatError, IllTyped
 from eqsat.ir import Head, Op, Param, Value, walk
 from eqsat.rewrite import domains
 from eqsat.rewrite.domains import Context, Tensor, Tensors
-from eqsat.rewrite.equation import Equal, Instance, Replicated
+from eqsat.rewrite.equation import Equal, Instance, Known, Replicated
 from eqsat.rewrite.pattern import Pattern, Seen, operand_of, pattern_of
 from eqsat.rewrite.trace import Operands, Unknown
 
@@ -146,14 +146,21 @@ class Direction:
             if isinstance(guard, Replicated):
                 for variable in guard.variables:
                     uniform[variable] = uniform.get(variable, 0) | guard.axes.mask
-        if not uniform.keys() | _variables(target) <= _variables(source):
+        known = tuple(
+            (variable, guard.fact)
+            for guard in equal.when
+            if isinstance(guard, Known)
+            for variable in guard.variables
+            if variable.dtype.is_float
+        )
+        if not {*uniform, *dict(known), *_variables(target)} <= _variables(source):
             return None
         guards = tuple(uniform.items())
         name, exact, worth = self.rule.name, bool(equal.exact), bool(equal.worth)
-        return Instance(name, self.forward, source, target, guards, exact, worth)
+        return Instance(name, self.forward, source, target, guards, exact, worth, known)
 
     def at(self, value: Value, context: Context) -> Iterator[tuple[Instance, dict[Value, Value]]]:
-        """Each instance whose source is this very term. Replication is not checked."""
+        """Each instance whose source is this very term. ``Instance.admits`` is not asked."""
         for heads in self.pattern.matches(value, operand_of) if self.pattern else ():
             for instance in self.instances(heads, context):
                 if (bound := instance.bind(value)) is not None:

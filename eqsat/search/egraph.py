@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 from eqsat.ir import EVERYWHERE, Get, Head, Op, Param, Value
 from eqsat.rewrite import Instance
+from eqsat.rewrite.facts import facts
 
 
 def _load_bindings() -> Any:
@@ -49,6 +50,7 @@ _PRELUDE = """
 (sort Tensor)
 (constructor Term (i64) Tensor)
 (function varies (Tensor) i64 :merge (& old new))
+(function facts (Tensor) i64 :merge (| old new))
 (relation Kind (i64 i64))
 (relation Head (Tensor i64 i64))
 (relation Transfer (i64 i64 i64))
@@ -112,7 +114,7 @@ class EGraph:
                 id = self._id(head)
             children = "".join([f"\t{terms[x]}" for x in args])
             mask = value.varies if value.type.is_tensor else EVERYWHERE
-            rows[f"Define{len(args)}"].append(f"{number}\t{mask}\t{id}{children}")
+            rows[f"Define{len(args)}"].append(f"{number}\t{mask}\t{facts(value)}\t{id}{children}")
 
     def union(self, a: Value, b: Value) -> None:
         self._rows["Same"].append(f"{self._terms[a]}\t{self._terms[b]}")
@@ -267,6 +269,9 @@ class _Query:
         self.masks = [mask for _, mask in instance.uniform]
         for i, (variable, _) in enumerate(instance.uniform):
             self.facts.append(f"(= 0 (& m{i} (varies {self._names[variable]})))")
+        for variable, fact in instance.known:
+            self.facts.append(f"(!= 0 (& m{len(self.masks)} (facts {self._names[variable]})))")
+            self.masks.append(fact.value)
         if nearby:
             for term in _innermost(instance.target):
                 self._match(term)
@@ -303,15 +308,15 @@ def _declarations(arity: int) -> str:
 
     places = range(arity)
     node = f"(N{arity} h {' '.join(f'x{i}' for i in places)})"
-    define = f"(Define{arity} n mask h {' '.join(f'x{i}' for i in places)})"
+    define = f"(Define{arity} n mask shown h {' '.join(f'x{i}' for i in places)})"
     term = f"(N{arity} h {' '.join(f'(Term x{i})' for i in places)})"
     masks = " ".join(f"(= m{i} (varies x{i}))" for i in places)
     either = functools.reduce(lambda total, i: f"(| {total} m{i})", places, "0")
     lines = [
         f"(constructor N{arity} (i64{' Tensor' * arity}) Tensor)",
-        f"(relation Define{arity} (i64 i64 i64{' i64' * arity}))",
-        f"(rule ({define}) ((union (Term n) {term}) (set (varies (Term n)) mask) (delete {define}))"
-        " :ruleset load)",
+        f"(relation Define{arity} (i64 i64 i64 i64{' i64' * arity}))",
+        f"(rule ({define}) ((union (Term n) {term}) (set (varies (Term n)) mask)"
+        f" (set (facts (Term n)) shown) (delete {define})) :ruleset load)",
         f"(rule ((= t {node}) (Transfer h kept added) {masks})"
         f" ((set (varies t) (| added (& kept {either})))) :ruleset analyse)",
         f"(rule ((= t {node}) (Kind h kind)) ((Head t h kind) (Adjacent h)) :ruleset analyse)",

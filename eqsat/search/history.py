@@ -47,7 +47,8 @@ class Inside:
 class Sunk:
     """``parts`` of the loop's state are now reduced after the loop instead of in it.
 
-    ``proof`` shows that the old body, given those parts reduced, gives the new body's, reduced.
+    ``proof`` shows that the old body, given those parts reduced, gives the body of ``unsummed``,
+    reduced. The new loop is ``unsummed``, with any narrow accumulators in f32.
     """
 
     before: Block
@@ -56,6 +57,7 @@ class Sunk:
     axes: Axes
     parts: tuple[int, ...]
     proof: Extracted
+    unsummed: Value
     rule = "sink_reduction"
 
 

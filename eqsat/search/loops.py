@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import TypeVar
 
 from eqsat import ir
+from eqsat.errors import IllTyped
 from eqsat.ir import Axes, Block, Function, Value, While
 from eqsat.ir.loops import counter, invariants
+from eqsat.rewrite import accumulators
 from eqsat.search.history import Extracted, Hoisted, Peeled, Sunk
 from eqsat.search.pending import Pending, as_terms
 from eqsat.search.saturate import saturate
@@ -24,6 +26,10 @@ def sink(function: Function, loop: Value, settings: Settings) -> Iterator[Sunk]:
     condition, body = op.regions[0], op.regions[1].assuming(masks)
     sums = {v.op.axes: None for v in body.values if isinstance(v.op, ir.AllReduce)}
     isolated = [i for i in _isolated(condition, body) if ir.SUM.accepts(body.params[i].dtype)]
+    isolated = [i for i in isolated if accumulators.may_sum_first_state(loop, i)]
+    if settings.combines:  # XLA sinks these itself in their own type, which moves half the bytes
+        narrow = (i for i in plain_accumulators(op) if accumulators.is_narrow_accumulator(body, i))
+        isolated = sorted(set(isolated).difference(narrow))
     for axes in sums:
         candidates = [i for i in isolated if not (masks[i] | decision) & axes.mask]
         if not settings.allows(exact=False):  # adding the other ranks' zeros loses a zero's sign
@@ -45,11 +51,12 @@ def sink(function: Function, loop: Value, settings: Settings) -> Iterator[Sunk]:
             inner = replace(assumed, results=results).assuming([ir.EVERYWHERE] * len(masks))
             first = [as_terms(x, axes) if i in goals else x for i, x in enumerate(loop.args)]
             new = While((condition, inner))(*first)
-            last = [
-                ir.all_reduce(x, axes) if i in goals else x for i, x in enumerate(ir.parts(new))
-            ]
-            after = _replaced(block, loop, new, last)
-            yield Sunk(block, after, loop, axes, tuple(sorted(parts)), proof)
+            try:
+                wide = accumulators.widened(new, parts)
+            except IllTyped:
+                continue
+            after = _replaced(block, loop, wide, accumulators.totals(loop, wide, parts, axes))
+            yield Sunk(block, after, loop, axes, tuple(sorted(parts)), proof, new)
 
 
 def _deferring(body: Block, parts: Sequence[int], axes: Axes) -> tuple[Block, Pending]:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from eqsat import ir
 from eqsat.ir import Axes, Reducer, Value
-from eqsat.rewrite.families import ignores
+from eqsat.rewrite import Linear, regroups
+from eqsat.rewrite.facts import Fact, shows
 
 
 class Partial(NamedTuple):
@@ -73,16 +74,22 @@ class Pending:
             total = stack.pop()
             reduction, (value,) = total.op, total.args
             assert isinstance(reduction, ir.AllReduce)
-            if total in seen or not ignores(value.op, self.axes):
+            if total in seen:
                 continue
             seen.add(total)
             varying = {i for i, x in enumerate(value.args) if x.varies & self.axes.mask}
-            for group in value.op.linear(reduction.reducer, *value.head.operands):
+            for group in self._groups(value, reduction.reducer):
                 if varying and varying <= set(group):
                     operands = [reduction(x) if i in group else x for i, x in enumerate(value.args)]
                     stack += [operands[i] for i in group]
                     yield total, value.head(*operands)
                     break
+
+    def _groups(self, value: Value, reducer: Reducer) -> Iterator[list[int]]:
+        """Each set of operands whose reduction the value's op can cross."""
+        for f in Linear.of(value.head, reducer, self.axes):
+            if f.apart and f.allows(value.args):
+                yield [i for i, reduced in enumerate(f.reducers) if reduced]
 
     def _through(self, value: Value) -> Partial | None:
         op, partials = value.op, self.partials
@@ -92,10 +99,10 @@ class Pending:
             widens = reducer is ir.SUM and largest.dtype.is_float and op.dtype.holds(largest.dtype)
             return (
                 Partial(ir.Widen(op.dtype)(partials[largest].term), reducer, (largest,))
-                if widens
+                if widens and regroups(reducer, largest.dtype)
                 else None
             )
-        for group in op.linear(reducer, *value.head.operands) if ignores(op, self.axes) else ():
+        for group in self._groups(value, reducer):
             fixed = [x for i, x in enumerate(value.args) if i not in group]
             if largest in fixed:
                 continue  # the reduced value is needed all the same
@@ -104,7 +111,9 @@ class Pending:
                 if (x := value.args[i]) in partials and partials[x].reducer is reducer:
                     operands[i] = partials[x].term
                     deferred.append(x)
-                elif _is_zero(x) or (reducer is ir.SUM and largest in self.private):
+                elif _is_zero(x) or (
+                    reducer is ir.SUM and largest in self.private and _joins(x, op)
+                ):
                     operands[i] = as_terms(x, self.axes)
                     joined.append(operands[i])
                 else:
@@ -120,6 +129,11 @@ def as_terms(total: Value, axes: Axes) -> Value:
     if _is_zero(total):
         return total
     return ir.Select()(ir.is_first_rank(total.shape, axes), total, ir.full(total.type, 0))
+
+
+def _joins(value: Value, user: ir.Op) -> bool:
+    """Whether a replicated value can become a term of a sum, and lose nothing by it."""
+    return isinstance(user, ir.Add | ir.Subtract) or shows(value, Fact.NONZERO)
 
 
 def _is_zero(value: Value) -> bool:

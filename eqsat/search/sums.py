@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 
 from eqsat import ir
 from eqsat.ir import Reducer, Value
-from eqsat.rewrite import Step
+from eqsat.rewrite import Step, regroups
 
 REGROUP = "regroup_sum"
 
@@ -32,7 +32,7 @@ def regroup(
         if (reducer := _reducer(value)) and value not in inner and value not in pending:
             terms = _terms(value, lambda x: x in inner and x not in pending)
             waiting = [term for term in terms if term[0] in pending]
-            if 1 < len(waiting) < len(terms):
+            if 1 < len(waiting) < len(terms) and regroups(reducer, value.dtype):
                 rest = _total([term for term in terms if term[0] not in pending], reducer)
                 total, negated = _total([rest, _total(waiting, reducer)], reducer)
                 if not negated:

@@ -4,12 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from eqsat import ir
-from eqsat.checking.certificate.model import Equation, Move, Rejected, demand
+from eqsat.checking.certificate.model import Equation, Move, Rejected, demand, demand_sound
+from eqsat.checking.statement import statement
 from eqsat.ir import Head, Reducer, Value
-from eqsat.rewrite import Context, Instance, Numerics, Rule
+from eqsat.rewrite import Context, Instance, Numerics, Rule, regroups
 from eqsat.rewrite.equation import match
+from eqsat.rewrite.facts import Fact, facts
+from eqsat.rewrite.pattern import operand_of
 
 REGROUP = "regroup_sum"
+_DOUBTS = {Fact.NONZERO: "may be zero or subnormal", Fact.FINITE: "may be infinite"}
 
 
 class Equations:
@@ -43,9 +47,11 @@ class Equations:
         if equation.rule == REGROUP:
             reducer = _reducer(source)
             demand(is_regrouping(source, target), "the two sums have different terms")
-            return self.allow(reducer is not None and reducer.exact(source.dtype), "it")
+            assert reducer is not None
+            demand_sound(regroups(reducer, source.dtype), "a partial sum may overflow")
+            return self.allow(reducer.exact(source.dtype), "it")
         demand(equation.rule in self.rules, "there is no such rule; give its file with --rules")
-        why = "the rule does not rewrite the one term to the other"
+        why, unsound = "the rule does not rewrite the one term to the other", None
         # Equality is symmetric, and one side may show too little for the rule to be found from it.
         turned = equation._replace(forward=not equation.forward, source=target, target=source)
         for way, instance in (
@@ -55,10 +61,29 @@ class Equations:
             if match(instance.source, way.source, bound) and match(
                 instance.target, way.target, bound
             ):
-                if not any(known.varies(bound[x]) & mask for x, mask in instance.uniform):
+                doubts = [fact for x, fact in instance.known if not known.facts(bound[x]) & fact]
+                if any(known.varies(bound[x]) & mask for x, mask in instance.uniform):
+                    why = "an operand is not known to be replicated"
+                elif doubts:
+                    unsound = f"an operand {_DOUBTS[doubts[0]]}"
+                else:
                     return self.allow(instance.exact, "it")
-                why = "an operand is not known to be replicated"
+        failed = (guard for x in (equation, turned) for guard in self._failed_guards(x, context))
+        unsound = unsound or next((f"its guard `{guard}` fails" for guard in failed), None)
+        demand_sound(unsound is None, str(unsound))
         raise Rejected(why)
+
+    def _failed_guards(self, equation: Equation, context: Context) -> Iterator[str]:
+        """Those that keep the rule's function from giving this very equation."""
+        rule = self.rules[equation.rule]
+        direction = rule.directions[not equation.forward]
+        pattern, terms = direction.pattern, (equation.source, equation.target)
+        for heads in pattern.matches(equation.source, operand_of) if pattern else ():
+            for equal in direction.equations(heads, context):
+                sides = (equal.lhs, equal.rhs) if equation.forward else (equal.rhs, equal.lhs)
+                bound: dict[Value, Value] = {}
+                if all(match(side, term, bound) for side, term in zip(sides, terms, strict=True)):
+                    yield from (statement(rule).guard(i) for i, x in enumerate(equal.when) if not x)
 
     def _instances(self, equation: Equation, context: Context) -> Iterator[Instance]:
         """What the rule's own function gives for such a term. Layers repeat, so they are kept."""
@@ -71,11 +96,15 @@ class Equations:
 
 
 class _Classes:
-    """A congruence closure. A class varies along a digit only if each of its terms may."""
+    """A congruence closure.
+
+    A class varies along a digit only if each of its terms may, and has the facts that any shows.
+    """
 
     def __init__(self) -> None:
         self._parent: dict[Value, Value] = {}
         self._varies: dict[Value, int] = {}
+        self._facts: dict[Value, int] = {}
         self._users: dict[Value, list[Value]] = {}
         self._table: dict[tuple[Head, tuple[Value, ...]], Value] = {}
 
@@ -87,6 +116,9 @@ class _Classes:
     def varies(self, value: Value) -> int:
         return self._varies[self.find(value)]
 
+    def facts(self, value: Value) -> int:
+        return self._facts[self.find(value)]
+
     def add(self, terms: Iterable[Value]) -> None:
         stack = list(terms)
         while stack:
@@ -94,6 +126,7 @@ class _Classes:
                 stack += missing
             elif (term := stack.pop()) not in self._parent:
                 self._parent[term], self._varies[term], self._users[term] = term, term.varies, []
+                self._facts[term] = facts(term)
                 for x in term.args:
                     self._users[self.find(x)].append(term)
                 self.union(term, self._twin(term))
@@ -106,6 +139,7 @@ class _Classes:
                 a, b = (b, a) if len(self._users[a]) > len(self._users[b]) else (a, b)
                 self._parent[a] = b
                 self._varies[b] &= self._varies[a]
+                self._facts[b] |= self._facts[a]
                 self._users[b] += self._users[a]
                 pending += [(user, self._twin(user)) for user in self._users.pop(a)]
 

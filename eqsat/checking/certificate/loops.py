@@ -4,14 +4,18 @@ from collections.abc import Iterable, Sequence
 
 from eqsat import ir
 from eqsat.checking.certificate.equations import Equations
-from eqsat.checking.certificate.model import Move, demand
+from eqsat.checking.certificate.model import Move, demand, demand_sound
 from eqsat.ir import Block, Value, While
 from eqsat.ir.loops import counter, invariants
+from eqsat.rewrite import accumulators
 
 
 def sunk(move: Move, equations: Equations) -> list[Value]:
-    """By induction, the old state is the new one with ``parts`` summed over ``axes``."""
-    (old, new), state, axes = move.values, move.params, move.axes
+    """By induction, the old state is the new one with ``parts`` summed over ``axes``.
+
+    The move's last loop is the new one, with any narrow accumulators in f32.
+    """
+    (old, new, *_), state, axes = move.values, move.params, move.axes
     (test, body), (new_test, new_body) = _regions(old), _regions(new)
 
     def summed(xs: Iterable[Value]) -> list[Value]:
@@ -32,10 +36,14 @@ def sunk(move: Move, equations: Equations) -> list[Value]:
             demand(start is _on_first_rank(first, axes), "the terms do not sum to the first state")
             demand(not first.varies & axes.mask, "the first state is not known to be replicated")
             equations.allow(ir.SUM.exact(first.dtype), "adding zeros to the first state")
+            harmless = accumulators.may_sum_first_state(old, i)
+            demand_sound(harmless, "the sum would flush subnormals that the loop only moves")
     roots, effects = _applied(new_body, state), len(new_body.effects)
     goal = [*roots[:effects], *summed(roots[effects:])]
     equations.require_equal(move, _applied(body, summed(state)), goal)
-    return summed(ir.parts(new))
+    wide = accumulators.widened(new, move.parts)
+    demand_sound(move.values[-1] is wide, "each rank would accumulate in fewer than 32 bits")
+    return accumulators.totals(old, wide, move.parts, axes)
 
 
 def hoisted(move: Move, equations: Equations) -> list[Value]:

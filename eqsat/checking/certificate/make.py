@@ -40,6 +40,7 @@ def _move(stage: history.Stage, prove: Prover) -> Move:
         return move
     induction = _move(stage.proof, prove)
     return move._replace(
+        values=tuple(dict.fromkeys([stage.at, stage.unsummed, *new[:1]])),
         equations=induction.equations,
         groups=induction.groups,
         parts=stage.parts,

@@ -14,12 +14,17 @@ def demand(condition: object, otherwise: str) -> None:
         raise Rejected(otherwise)
 
 
+def demand_sound(condition: object, because: str) -> None:
+    """For a step that an earlier release took, so that its certificate is not just called wrong."""
+    demand(condition, f"this form of it is unsound: {because}. Optimize the program again")
+
+
 class Equation(NamedTuple):
     rule: str
     forward: bool
     source: Value
     target: Value
-    witnesses: tuple[Value, ...] = ()  # terms equal to its operands that are plainly replicated
+    witnesses: tuple[Value, ...] = ()  # terms equal to its operands that plainly meet its guards
 
 
 class Move(NamedTuple):

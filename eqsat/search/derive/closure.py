@@ -15,7 +15,9 @@ class Reason(NamedTuple):
     step: Step
     variables: Container[Value]
     at: Mapping[Value, Value]  # the term for each part of the patterns, operands first
-    witnesses: tuple[tuple[Value, Value], ...] = ()  # a variable's term, and a replicated equal
+    witnesses: tuple[
+        tuple[Value, Value], ...
+    ] = ()  # a variable's term, and an equal that shows its guard
 
     def premises(self) -> Iterator[tuple[Value, Value]]:
         """The terms that had to be equal already."""
@@ -64,6 +66,13 @@ class Closure:
             term = self._table[key] = self._insert(head(*args))
             self._settle(list(self._sharpened(term)))
         return term
+
+    def copy(self, term: Value, args: Sequence[Value]) -> Value:
+        """The e-node of ``term`` on these very operands, which equal its own."""
+        if (copy := term.head(*args)) not in self.root:
+            self.copies.add(self._insert(copy))
+            self._settle([(term, copy, None)])
+        return copy
 
     def union(self, reason: Reason) -> None:
         self._settle([(reason.at[reason.step.source], reason.at[reason.step.target], reason)])

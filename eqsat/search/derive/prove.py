@@ -13,6 +13,7 @@ from eqsat import ir
 from eqsat.errors import Unsupported
 from eqsat.ir import Block, Head, Value
 from eqsat.rewrite import Instance, Step
+from eqsat.rewrite.facts import bounds, shows
 from eqsat.search.derive.closure import Closure, Reason
 from eqsat.search.saturate import Space
 from eqsat.search.terms import unknown
@@ -111,6 +112,8 @@ class _Replay:
         term = self.term
         for new in unknown([value], term):
             term[new] = self.closure.add(new.head, [term[x] for x in new.args])
+            if not bounds(term[new]).covers(bounds(new)):  # a guard may need what it shows
+                term[new] = self.closure.copy(term[new], [term[x] for x in new.args])
         return term[value]
 
     def _changed(self, term: Value) -> None:
@@ -132,7 +135,7 @@ class _Replay:
             for x in self.graph.fired.get(c, ()):
                 for side, other in (x.source, x.target), (x.target, x.source):
                     head = None if isinstance(side.op, ir.Param) else side.head
-                    self._sides[c][head].setdefault((side, other, x.uniform), x)
+                    self._sides[c][head].setdefault((side, other, (x.uniform, x.known)), x)
         root, copies, sides = self.closure.root, self.closure.copies, self._sides[c]
         for term in self._terms[c][:]:
             for head in [term.head] * (term not in copies) + [None] * (root[term] is term):
@@ -176,6 +179,11 @@ class _Replay:
             if (shown := closure.witnesses(matched[variable], mask)) is None:
                 return False
             witnesses += [(matched[variable], x) for x in shown]
+        for variable, fact in instance.known:
+            equals = closure.members[closure.root[matched[variable]]]
+            if (witness := next((x for x in equals if shows(x, fact)), None)) is None:
+                return False
+            witnesses.append((matched[variable], witness))
         for part in built:
             args = [matched[x] for x in part.args]
             if part is not other and not closure.has(part.head, args):

@@ -1,0 +1,74 @@
+"""What a part of a loop's state needs if it is to be summed over ranks after the loop."""
+
+from collections.abc import Iterable
+
+from eqsat import ir
+from eqsat.ir import F32, Block, Value, While
+from eqsat.ir.loops import counter
+from eqsat.rewrite.facts import Fact, shows
+from eqsat.rewrite.floats import computes
+
+
+def may_sum_first_state(loop: Value, part: int) -> bool:
+    """Whether a sum with zeros is harmless. It would flush subnormals that the loop only moves."""
+    assert isinstance(loop.op, While)
+    first, counted = loop.args[part], counter(loop)
+    if first is ir.full(first.type, 0) or shows(first, Fact.NONZERO):
+        return True
+    return bool(counted and counted.trips) and computes(loop.op.regions[1].results[part].op)
+
+
+def is_narrow_accumulator(body: Block, part: int) -> bool:
+    """Whether each iteration computes on this part, and rounds it to fewer than 32 bits."""
+    dtype = body.params[part].dtype
+    narrow = dtype.is_float and dtype.bits < F32.bits
+    return narrow and any(computes(x.op) or isinstance(x.op, ir.Nested) for x in _path(body, part))
+
+
+def widened(loop: Value, parts: Iterable[int]) -> Value:
+    """The loop with the narrow accumulators among ``parts`` in f32. May raise ``IllTyped``.
+
+    One rank's sum can grow far past the sum of all ranks, until it rounds its terms away.
+    """
+    assert isinstance(loop.op, While)
+    (condition, body), first = loop.op.regions, list(loop.args)
+    params, results = list(body.params), list(body.results)
+    tested = list(condition.params)
+    for i in (i for i in parts if is_narrow_accumulator(body, i)):
+        first[i] = ir.convert(first[i], F32)
+        params[i] = tested[i] = ir.Param(i, first[i].type)()
+        wide = {body.params[i]: params[i]}
+        for value in _path(body, i):
+            wide[value] = value.op(*(wide.get(x) or _in_f32(x) for x in value.args))
+            ir.require(wide[value].dtype is F32, "it cannot accumulate in f32")
+        results[i] = wide[results[i]]
+    regions = (
+        Block(tuple(tested), condition.results, condition.effects),
+        Block(tuple(params), tuple(results), body.effects),
+    )
+    for region in regions:
+        found = {x for x in region.values if isinstance(x.op, ir.Param)}
+        ir.require(found == set(region.params), "something else reads the accumulator")
+    return While(regions)(*first)
+
+
+def totals(old: Value, new: Value, parts: Iterable[int], axes: ir.Axes) -> list[Value]:
+    """The results of the ``old`` loop, from a ``new`` one that leaves ``parts`` unsummed."""
+    results = ir.parts(new)
+    for i in parts:
+        total, dtype = ir.all_reduce(results[i], axes), old.args[i].dtype
+        results[i] = total if total.dtype is dtype else ir.convert(total, dtype)
+    return results
+
+
+def _path(body: Block, part: int) -> list[Value]:
+    """The values between a parameter and its next value."""
+    reached = {body.params[part]: None}
+    for value in ir.walk([body.results[part]]):
+        if any(x in reached for x in value.args):
+            reached[value] = None
+    return list(reached)[1:]
+
+
+def _in_f32(x: Value) -> Value:
+    return ir.convert(x, F32) if x.dtype.is_float else x

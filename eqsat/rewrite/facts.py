@@ -1,0 +1,170 @@
+"""What the ops that make a value show of its elements, without running them."""
+
+import enum
+import functools
+import math
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from eqsat import ir
+from eqsat.ir import DType, Value
+from eqsat.rewrite.floats import computes
+
+
+class Fact(enum.IntFlag):
+    """A property of every element on every rank."""
+
+    # Neither zero nor subnormal, which hardware may take for zero.
+    NONZERO = enum.auto()
+    # Not made infinite by a constant, a pole or an exponential. Arguments, and the results of
+    # matrix products and of regions, are taken to be finite, and sums and products not to overflow.
+    FINITE = enum.auto()
+
+
+class Bounds(NamedTuple):
+    """Of the elements that are not NaN."""
+
+    least: float = 0  # magnitude
+    signed: bool = True  # whether one may be below zero
+    infinite: bool = False  # whether one may be infinite, in the sense of ``Fact.FINITE``
+
+    def covers(self, other: "Bounds") -> bool:
+        """Whether this says all that ``other`` does."""
+        return _either([self, other]) == other
+
+
+_ZERO = Bounds(signed=False)
+_BOUNDED = ir.Tanh | ir.Sine | ir.Cosine | ir.Sign
+_KNOWN: "weakref.WeakKeyDictionary[Value, Bounds]" = weakref.WeakKeyDictionary()
+
+
+def facts(value: Value) -> int:
+    """The sum of the facts that hold. Of integers they all count as shown: no guard needs them."""
+    if not value.dtype.is_float:
+        return _NONZERO + _FINITE
+    least, _, infinite = bounds(value)
+    return (_NONZERO if least else 0) + (0 if infinite else _FINITE)
+
+
+_NONZERO, _FINITE = Fact.NONZERO.value, Fact.FINITE.value  # plain ints are many times quicker
+
+
+def shows(value: Value, fact: Fact) -> bool:
+    return facts(value) & fact == fact
+
+
+def bounds(value: Value) -> Bounds:
+    stack = [value]
+    while (found := _KNOWN.get(value)) is None:
+        top = stack[-1]
+        if missing := [x for x in top.args if x not in _KNOWN]:
+            stack += missing
+        elif stack.pop() not in _KNOWN:
+            found = _derived(top, [_KNOWN[x] for x in top.args])
+            if found.least and found.least < _smallest(top.dtype):
+                found = found._replace(least=0)
+            _KNOWN[top] = found
+    return found
+
+
+@functools.cache
+def _smallest(dtype: DType) -> float:
+    """With a margin for the rounding that bounds leave out."""
+    return 2 * float(ml_dtypes.finfo(dtype.numpy).tiny) if dtype.is_float else 1
+
+
+def _derived(value: Value, xs: Sequence[Bounds]) -> Bounds:
+    op = value.op
+    if isinstance(op, ir.Constant):
+        return _constant(op)
+    if isinstance(op, ir.Get):
+        whole = value.args[0]
+        if isinstance(whole.op, ir.Batch):
+            return bounds(whole.op.each(whole.args[op.index]))
+        return bounds(whole.args[op.index]) if isinstance(whole.op, ir.Barrier) else Bounds()
+    if isinstance(op, ir.Maximum):
+        return _maximum(xs)
+    if isinstance(op, ir.Clamp):
+        return _either([_maximum(xs[:2]), xs[2]])
+    if isinstance(op, ir.Convert):
+        source = value.args[0].dtype
+        if op.dtype.is_float or op.dtype.holds(source):
+            overflows = op.dtype.overflows_easily and not op.dtype.holds(source)
+            return xs[0]._replace(infinite=xs[0].infinite or overflows)
+        return Bounds()
+    if computes(op):
+        return _arithmetic(value, xs) if value.dtype.is_float else Bounds()
+    if isinstance(op, ir.CollectivePermute):
+        return _either([*xs, _ZERO])
+    if isinstance(op, ir.Layout | ir.Memory | ir.AllSlice | ir.Collective):
+        return _either(xs)
+    if isinstance(op, ir.DynamicSlice | ir.Take | ir.DynamicBroadcast):
+        return xs[0]
+    if isinstance(op, ir.DynamicUpdateSlice):
+        return _either(xs[:2])
+    return _either(xs[1:]) if isinstance(op, ir.Select) else Bounds()
+
+
+def _arithmetic(value: Value, xs: Sequence[Bounds]) -> Bounds:
+    """For an op that computes floats."""
+    op, x, y = value.op, xs[0], xs[-1]
+    _, signed, infinite = _either(xs)
+    match op:
+        case ir.Bilinear():
+            return Bounds()
+        case ir.Add() if not signed:
+            return Bounds(max(x.least, y.least), False, infinite)
+        case ir.Reduce(reducer=ir.SUM) | ir.Reducing(reducer=ir.SUM) if not signed:
+            has_terms = value.args[0].type.is_static and value.args[0].type.elements
+            return x if has_terms else x._replace(least=0)
+        case ir.Multiply():
+            square = value.args[0] is value.args[1]
+            least = x.least * y.least if x.least and y.least else 0
+            return Bounds(least, signed and not square, infinite)
+        case ir.Divide():
+            return Bounds(0, signed, x.infinite or not y.least)
+        case ir.Minimum():
+            return _either(xs)
+        case ir.Negate() | ir.Abs():
+            return x._replace(signed=isinstance(op, ir.Negate))
+        case ir.Sqrt():
+            return Bounds(math.sqrt(x.least), False, infinite)
+        case ir.Rsqrt():
+            return Bounds(0, False, not x.least)
+        case ir.Log():
+            return Bounds(infinite=infinite or not x.least)
+        case ir.LogPlusOne():
+            return Bounds(infinite=infinite or signed)
+        case ir.Exponential():
+            return Bounds(0, False, True)
+        case ir.Logistic():
+            return _ZERO
+        case ir.ExponentialMinusOne() | ir.Power() | ir.OpaqueElementwise():
+            return Bounds(infinite=True)
+    return Bounds(infinite=infinite and not isinstance(op, _BOUNDED))
+
+
+def _constant(op: ir.Constant) -> Bounds:
+    if not (op.type.dtype.is_float or op.type.dtype.is_integer) or not op.data:
+        return Bounds()
+    with np.errstate(invalid="ignore"):
+        elements = op.elements.astype(np.float64)
+    least = 0 if np.isnan(elements).any() else float(abs(elements).min())
+    return Bounds(least, bool((elements < 0).any()), bool(np.isinf(elements).any()))
+
+
+def _maximum(xs: Sequence[Bounds]) -> Bounds:
+    either = _either(xs)
+    if floors := [x.least for x in xs if not x.signed]:
+        return Bounds(max(floors), False, either.infinite)
+    return either
+
+
+def _either(xs: Iterable[Bounds]) -> Bounds:
+    """For a value each of whose elements comes from one of these."""
+    least, signed, infinite = zip(*xs, strict=True)
+    return Bounds(min(least), any(signed), any(infinite))

@@ -1,0 +1,54 @@
+"""Which reductions may be rearranged, given how floats behave where programs run."""
+
+from eqsat import ir
+from eqsat.ir import Axes, DType, Op, Reducer, Value
+from eqsat.rewrite.trace import computed
+
+_COMPUTING = ir.Elementwise | ir.Reducing | ir.Reduction | ir.Bilinear | ir.ScatterAdd
+
+
+def computes(op: Op) -> bool:
+    """Whether an op makes new elements, where others only move those that they are given."""
+    return isinstance(op, _COMPUTING) and not isinstance(op, ir.Select | ir.Bitcast)
+
+
+@computed
+def regroups(reducer: Reducer, dtype: DType) -> bool:
+    """Whether terms may be grouped another way. In f16 and fp8 a partial result may overflow."""
+    return reducer.exact(dtype) or not dtype.overflows_easily
+
+
+@computed
+def keeps_nan(reducer: Reducer, dtype: DType) -> bool:
+    """Whether a collective reduces as a rank by itself does.
+
+    A float maximum or minimum over ranks drops NaN, on XLA's CPU client and in NCCL.
+    """
+    return not (dtype.is_float and reducer.idempotent)
+
+
+@computed
+def takes_any_order(reducer: Reducer, dtype: DType, axes: Axes) -> bool:
+    """Whether a reduce_scatter over ``axes`` may stand for an all_reduce, which sorts them."""
+    return axes == axes.sorted() or (regroups(reducer, dtype) and keeps_nan(reducer, dtype))
+
+
+@computed
+def to_bits(x: Value) -> Value:
+    """The bits of floats, as integers. A sum of those and zeros keeps every one of them.
+
+    A float sum would flush subnormals, turn -0 into 0 and change the payload of a NaN.
+    """
+    ir.require(x.dtype.is_float, "is no float")
+    return ir.Bitcast(_unsigned(x.dtype))(x)
+
+
+@computed
+def from_bits(bits: Value, dtype: DType) -> Value:
+    """The inverse of ``to_bits``, also after the integers were widened."""
+    unsigned = _unsigned(dtype)
+    return ir.Bitcast(dtype)(bits if bits.dtype is unsigned else ir.convert(bits, unsigned))
+
+
+def _unsigned(dtype: DType) -> DType:
+    return ir.dtype(f"ui{dtype.bits}")
