@@ -95,7 +95,7 @@ GAINS = {
     ),
     "maxima": (
         lambda x, y: ir.Maximum()(all_reduce(x, A, MAX), all_reduce(y, A, MAX)),
-        [X, X],
+        ["i32[16,32]"] * 2,
         1 / 2,
     ),
     "select": (
