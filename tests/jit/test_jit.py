@@ -1,5 +1,6 @@
 import functools
 import re
+import subprocess
 import sys
 import warnings
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import P, lax
+from jax.experimental import checkify
 
 import eqsat
 from eqsat.api.jit import rewriter
@@ -48,20 +50,6 @@ def assert_same(got, wanted):
         assert jax.typeof(x) == jax.typeof(y)
         assert x.sharding.is_equivalent_to(y.sharding, x.ndim)
         np.testing.assert_allclose(x, y, atol=1e-4 * np.abs(y).max())
-
-
-@pytest.fixture
-def searches(monkeypatch):
-    """The result of each search that is made."""
-    made = []
-
-    def optimize(program, **options):
-        result = eqsat.optimize(program, **options)
-        made.extend([result] * (program != "module {}"))
-        return result
-
-    monkeypatch.setattr(rewriter, "optimize", optimize)
-    return made
 
 
 @pytest.mark.parametrize("function", [manual, automatic])
@@ -188,6 +176,7 @@ TRANSFORMS = {
     "jvp": lambda f: lambda *args: jax.jvp(f, args, args),
     "vmap": lambda f: lambda x, a, b: jax.vmap(f, (1, None, None))(jnp.stack([x, -x], 1), a, b),
     "remat": lambda f: jax.grad(loss_of(jax.checkpoint(f))),
+    "checkify": lambda f: lambda *args: checkify.checkify(f, checkify.index_checks)(*args)[1],
     "scan": lambda f: lambda *args: lax.scan(lambda c, _: (c, f(*args)), 0, length=2)[1],
 }
 
@@ -263,6 +252,69 @@ def test_a_failed_search_runs_unchanged_with_one_warning_that_says_why():
             assert all_reduces(fast.lower(*arrays())) == 2
     assert [warning.category for warning in said] == [eqsat.NotOptimizedWarning]
     assert "no program that fits" in str(said[0].message)
+
+
+@pytest.mark.parametrize("name", ["grad", "jit of grad"])
+def test_a_failed_search_under_a_transformation_warns_once(name):
+    transformed = TRANSFORMS[name](jit(manual, memory_limit=1))
+    with pytest.warns(eqsat.NotOptimizedWarning) as said:
+        for _ in range(2):
+            assert_same(transformed(*arrays()), TRANSFORMS[name](jax.jit(manual))(*arrays()))
+    assert len(said) == 1
+
+
+def test_inside_shard_map_it_runs_unchanged_with_a_warning():
+    outer = jax.shard_map(jit(branches), mesh=MESH, in_specs=SPECS, out_specs=P("data"))
+    with pytest.warns(eqsat.NotOptimizedWarning, match="inside shard_map"):
+        assert_same(jax.jit(outer)(*arrays()), manual(*arrays()))
+
+
+def test_jax_jit_of_the_same_function_is_left_alone():
+    for wrap, count in ((jit, 1), (jax.jit, 2), (jit, 1)):
+        assert all_reduces(jax.jit(wrap(manual)).lower(*arrays())) == count
+
+
+def test_writes_to_refs_arrive_from_the_optimized_module(searches):
+    given, closed = jax.new_ref(manual(*arrays())), jax.new_ref(manual(*arrays()))
+
+    @jit
+    def accumulate(ref, *args):
+        y = manual(*args)
+        ref[...] += y
+        closed[...] -= 2 * y
+
+    for _ in range(2):
+        accumulate(given, *arrays())
+    assert_same((given[...], closed[...]), (3 * manual(*arrays()), -3 * manual(*arrays())))
+    assert [result.changed for result in searches] == [True]
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.vmap], ids=["called", "vmap"])
+def test_debug_nans_names_the_op_on_a_first_call_and_on_a_repeat(transform):
+    logarithm, x = transform(jit(lambda x: lax.log(x) + 1)), jnp.ones(2)
+    with jax.debug_nans(True):
+        for _ in range(2):
+            with pytest.raises(FloatingPointError, match="encountered in log"):
+                logarithm(-x)
+            assert logarithm(x)[0] == 1
+
+
+def test_disable_jit_runs_the_python_function():
+    with jax.disable_jit():
+        assert jax.grad(jit(lambda x: x * x if x > 0 else x))(3.0) == 6
+
+
+def test_clear_cache_makes_it_trace_again():
+    traces = []
+    fast = jit(lambda x: traces.append(x) or x)
+    assert (fast(1), fast(2), len(traces)) == (1, 2, 1)
+    fast.clear_cache()
+    assert (fast(3), len(traces)) == (3, 2)
+
+
+def test_it_does_not_import_flax():
+    script = "import sys, eqsat; eqsat.jit(abs)(1.0); sys.exit('flax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def test_export_carries_the_optimized_module():

@@ -1,58 +1,73 @@
-"""A call outside any transformation: lower as ``jax.jit`` does, swap the module, and compile."""
+"""A ``jax.jit`` function that runs, and lowers to, the optimized module."""
 
-import contextlib
-import contextvars
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from eqsat.api.jit.rewriter import Rewriter
-from eqsat.formats.jax_private import Call, dispatcher
+import jax
 
-_enclosed = contextvars.ContextVar("enclosed", default=False)
-
-
-@contextlib.contextmanager
-def enclosing() -> Iterator[None]:
-    """What is traced here will be optimized as a whole, so inner calls need not be."""
-    token = _enclosed.set(True)
-    try:
-        yield
-    finally:
-        _enclosed.reset(token)
+from eqsat.api.jit import executables
+from eqsat.api.jit.primitive import Mark, has_shard_map
+from eqsat.api.optimize import Result
+from eqsat.formats import jax_private
+from eqsat.formats.jax_private import Call
 
 
-def optimizing(plain: Any, rewriter: Rewriter, nested: Callable[[Call], Any] | None = None) -> Any:
-    """A function like the ``jax.jit`` function ``plain``. ``nested`` takes traced calls."""
-    # C++ keeps its own cache, but comes back here for each call of a program with effects.
-    executables: dict[Hashable, Any] = {}
+class Optimizing:
+    """Stands in for ``plain``, which is ``jax.jit`` of ``function`` under the name ``mark``."""
 
-    def compile(lowered: Any) -> Any:
-        optimized = rewriter.lowered(lowered)
-        return (
-            optimized is not lowered and rewriter.attempt(optimized.compile)
-        ) or lowered.compile()
+    def __init__(self, plain: Any, function: Callable[..., Any], mark: Mark) -> None:
+        self.plain, self._function, self._mark = plain, function, mark
+        self._dispatcher = jax_private.dispatcher(function, plain, self.miss)
 
-    def miss(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        if _enclosed.get():
-            return plain(*args, **kwargs), None
-        with enclosing():
-            call = Call(plain, args, kwargs)
-        if not call.is_ordinary:
-            rewriter.warn("it takes or returns hijax types, or keys are checked for reuse")
-            return plain(*args, **kwargs), None
-        if call.is_traced:
-            return nested(call) if nested else plain(*args, **kwargs), None
-        if (signature := call.signature) not in executables:
-            executables[signature] = compile(plain.lower(*args, **kwargs))
-        return call.run(executables[signature])
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._dispatcher(*args, **kwargs)
 
-    function = dispatcher(plain, miss)
+    def miss(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        """Make a call that C++ cannot, and give what it needs to make the next one."""
+        call = Call.of(self.plain, args, kwargs)
+        if has_shard_map(call.jaxpr):
+            self._mark.had_shard_map = True
+        if not call.is_direct:
+            return self.plain(*args, **kwargs), None  # it binds the primitive, with the mark
 
-    def clear_cache() -> None:
-        executables.clear()
-        function._clear_cache()
-        plain.clear_cache()
+        def lower() -> jax_private.Computation:
+            return jax_private.computation_of(self.plain.lower(*args, **kwargs))
 
-    # Its name and docstring, and what the methods that JAX gives a jitted function read.
-    vars(function).update(vars(plain), clear_cache=clear_cache)
-    return function
+        try:
+            return executables.run(call, lower, self._mark.rewriter)
+        except jax_private.InvalidValue as found:
+            jax_private.rerun_op_by_op(found, self._function, args, kwargs)
+            raise
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> "Traced":
+        return Traced(self.plain.trace(*args, **kwargs), self._mark)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.trace(*args, **kwargs).lower()
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.plain.eval_shape(*args, **kwargs)
+
+    def clear_cache(self) -> None:
+        self._dispatcher._clear_cache()
+        self.plain.clear_cache()
+
+
+class Traced:
+    """A ``jax.stages.Traced`` that lowers to the optimized module, as ``jax.export`` needs."""
+
+    def __init__(self, traced: jax.stages.Traced, mark: Mark) -> None:
+        self._traced, self._rewriter = traced, mark.rewriter
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._traced, name)
+
+    @executables.enclosing()
+    def lower(self, **options: Any) -> Any:
+        lowered = self._traced.lower(**options)
+        optimized = self._rewriter.optimized(jax_private.computation_of(lowered))
+        return jax_private.with_computation(lowered, optimized)
+
+    @executables.enclosing()
+    def report(self) -> Result:
+        return self._rewriter.result(jax_private.computation_of(self._traced.lower()))

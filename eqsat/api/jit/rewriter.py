@@ -10,6 +10,7 @@ import jax
 from eqsat.api.optimize import Result, optimize
 from eqsat.errors import EqsatError, NotOptimizedWarning, Unsupported
 from eqsat.formats import jax_private
+from eqsat.formats.jax_private import Computation
 from eqsat.formats.stablehlo.module import read_regions
 
 _REMEMBERED = 4  # signatures often share a module, but a result keeps its e-graphs alive
@@ -18,48 +19,45 @@ _REMEMBERED = 4  # signatures often share a module, but a result keeps its e-gra
 class Rewriter:
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
         optimize("module {}", **options)  # so that a bad option is an error here, not a warning
-        self.name, self._options = name, options
-        self._said: set[str] = set()
+        self._name, self._options = name, options
+        self._has_warned = False
         self._search = functools.lru_cache(_REMEMBERED)(self._search_again)
 
-    def __repr__(self) -> str:
-        return self.name
-
-    def result(self, lowered: Any, *, regions: bool = False) -> Result:
+    def result(self, computation: Computation, *, regions: bool = False) -> Result:
         """With ``regions``, nothing outside ``shard_map`` is touched."""
         if self._options.get("time_limit") is not None and jax.process_count() > 1:
             raise EqsatError("hosts would disagree under a time_limit, and deadlock; use effort")
-        return self._search(lowered.as_text(debug_info=True), regions)
+        return self._search(computation.as_text(debug_info=True), regions)
 
-    def lowered(self, lowered: Any) -> Any:
-        """The optimized ``Lowered``, or the same one."""
+    def optimized(self, computation: Computation) -> Computation:
+        """The optimized computation, or the same one."""
 
         def rewrite() -> Any:
-            result = self.result(lowered)
+            result = self.result(computation)
             if result.changed:
-                return jax_private.with_module(lowered, str(result.program))
+                return jax_private.with_module(computation, str(result.program))
             if result.input.notes:
                 raise Unsupported("; ".join(result.input.notes))
-            return lowered
+            return computation
 
-        return self.attempt(rewrite) or lowered
+        return self.attempt(rewrite) or computation
 
-    def attempt(self, action: Callable[[], Any]) -> Any:
+    def attempt(self, action: Callable[..., Any], *args: Any) -> Any:
         """What ``action`` returns; if it fails, None and a warning."""
         try:
-            return action()
+            return action(*args)
         except (OSError, MemoryError):
             raise  # other hosts may have succeeded, and would then run another program
         except EqsatError as problem:
-            self.warn(str(problem))
+            self._warn(str(problem))
         except Exception as problem:
-            self.warn(f"internal error: {type(problem).__name__}: {str(problem)[:300]}")
+            self._warn(f"internal error: {type(problem).__name__}: {str(problem)[:300]}")
         return None
 
-    def warn(self, reason: str) -> None:
-        if reason not in self._said:
-            self._said.add(reason)
-            message = f"eqsat.jit runs {self.name} unchanged: {reason}"
+    def _warn(self, reason: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            message = f"eqsat.jit runs {self._name} unchanged: {reason}"
             warnings.warn(message, NotOptimizedWarning, stacklevel=2)
 
     def _search_again(self, text: str, regions: bool) -> Result:

@@ -1,0 +1,108 @@
+"""Flax NNX's objects, which a function changes in place.
+
+``nnx.jit`` takes them apart, calls a ``jax.jit`` function, and writes the changes back. eqsat only
+replaces that function. It never imports Flax: a user who has such objects has done so.
+"""
+
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+
+from eqsat.api.jit.dispatch import Optimizing
+from eqsat.api.jit.primitive import Mark
+from eqsat.errors import EqsatError
+from eqsat.formats import jax_private
+
+KEYWORDS = "graph", "graph_updates"  # those of nnx.jit that jax.jit lacks
+
+
+class ReturnsObjects(Exception):
+    """A function that was given no objects makes some, and may share variables between them."""
+
+
+def objects_in(tree: Any) -> list[Any]:
+    """The modules, optimizers and variables in a pytree. An ``nnx.State`` is plain data."""
+    if (nnx := sys.modules.get("flax.nnx")) is None:
+        return []
+    return _instances(tree, (nnx.Pytree, nnx.Variable), skipping=(nnx.State, nnx.FlatState))
+
+
+def can_update(objects: list[Any]) -> bool:
+    """Whether ``nnx.jit`` can write changes back to these objects."""
+    nnx = sys.modules["flax.nnx"]
+    nodes = (node for _, node in nnx.iter_graph(objects, graph=True))
+    for variable in (node for node in nodes if isinstance(node, nnx.Variable)):
+        if isinstance(variable, (nnx.variablelib.HijaxVariable, jax.core.Tracer)):
+            return False  # JAX itself carries the changes of a hijax variable
+        if not jax_private.is_tracing():
+            return True  # no need to walk a whole model on each step
+        if not variable._can_update:
+            return False  # the enclosing transformation closes over it
+    return True
+
+
+def only_nnx_takes(options: Mapping[str, Any]) -> bool:
+    if (nnx := sys.modules.get("flax.nnx")) is None:
+        return False
+    named = any(keyword in options for keyword in KEYWORDS)
+    return named or bool(_instances(_shardings(options), nnx.StateSharding))
+
+
+def without_own(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options less those that ``jax.jit`` would refuse."""
+    refused = set(KEYWORDS)
+    if _instances(_shardings(options), sys.modules["flax.nnx"].StateSharding):
+        refused |= {"in_shardings", "out_shardings"}
+    return {key: value for key, value in options.items() if key not in refused}
+
+
+def only_jax_takes(options: Mapping[str, Any]) -> bool:
+    """Whether the shardings have the shape of a module or its state."""
+    if (nnx := sys.modules.get("flax.nnx")) is None:
+        return False
+    return bool(_instances(_shardings(options), (nnx.Pytree, nnx.Variable)))
+
+
+def jit(marked: Callable[..., Any], options: Mapping[str, Any], mark: Mark) -> Any:
+    """``nnx.jit`` of a function whose name is ``mark``, optimized."""
+    options = dict(options)
+    compiler_options = options.pop("compiler_options", None) or {}  # nnx.jit does not take them
+    wrapped = sys.modules["flax.nnx"].jit(marked, **options)
+    plain = jax_private.with_compiler_options(wrapped.jitted_fn, compiler_options)
+    wrapped.jitted_fn = Optimizing(plain, plain.__wrapped__, mark)
+    return wrapped
+
+
+def losing_nothing(marked: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
+    """The function for ``jax.jit``, which passes objects in and out as copies."""
+
+    @functools.wraps(marked)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        objects = objects_in((args, kwargs))
+        before = jax.tree.leaves(objects)
+        result = marked(*args, **kwargs)
+        if objects:
+            kept = set(map(id, before + jax.tree.leaves(result)))
+            if any(id(value) not in kept for value in jax.tree.leaves(objects)):
+                raise EqsatError(
+                    f"{marked.__name__} changes an NNX object, and the change would be lost; "
+                    "pass the object through the enclosing transformation, "
+                    "give its shardings as nnx.StateSharding, or return it"
+                )
+        elif objects_in(result) and not only_jax_takes(options):
+            raise ReturnsObjects
+        return result
+
+    return checked
+
+
+def _shardings(options: Mapping[str, Any]) -> Any:
+    return options.get("in_shardings"), options.get("out_shardings")
+
+
+def _instances(tree: Any, types: Any, skipping: Any = ()) -> list[Any]:
+    leaves = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, (types, skipping)))
+    return [leaf for leaf in leaves if isinstance(leaf, types)]
