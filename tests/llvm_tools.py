@@ -29,6 +29,12 @@ def mlir_opt(text, *flags):
     return done.stdout
 
 
+def bufferizes(text):
+    flags = "--convert-elementwise-to-linalg", "--one-shot-bufferize=bufferize-function-boundaries"
+    done = subprocess.run([MLIR_OPT, *flags], input=text, capture_output=True, text=True)
+    return done.returncode == 0
+
+
 def each_in_generic_form(texts, *flags):
     """What mlir-opt makes of each text, from one process."""
     flags = ("--split-input-file", "--mlir-print-op-generic", "--mlir-print-local-scope", *flags)

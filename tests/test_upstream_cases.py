@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from llvm_tools import agree, each_in_generic_form, execute, linalg_ops, needs_mlir_opt
+from llvm_tools import agree, bufferizes, each_in_generic_form, execute, linalg_ops, needs_mlir_opt
 
 import eqsat
 from eqsat import ir
@@ -63,6 +63,12 @@ def test_each_output_is_equal_and_no_dearer_than_mlir_opts(shared, family, count
         else:
             assert ours == text
         assert name == CALLS or result.after.objective <= cost(theirs, result) + 1e-9, name
+
+
+def test_what_bufferized_before_still_does(shared):
+    changed = [x for x in optimized(shared / "upstream" / "linalg") if x[1].changed]
+    able = [ours for text, _, ours, _ in changed if bufferizes(text)]
+    assert len(able) > 20 and all(map(bufferizes, able))
 
 
 def test_fewer_linalg_ops_are_left_than_by_mlir_opt(shared):

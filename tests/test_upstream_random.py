@@ -33,8 +33,15 @@ def step(rng, values):
     edge = tuple(int(e == d) for e in range(rank))
     one = ir.full(ir.Type((), x.dtype), 1)
     a, b = ir.parameters([one.type] * 2)
+    unsigned, signed = ir.Bitcast(ir.dtype("ui64")), ir.Bitcast(x.dtype)
     return rng.choice(
         [
+            lambda: signed(unsigned(x) / 3),
+            lambda: signed(ir.reduce(unsigned(x), (d,), ir.MIN)),
+            lambda: signed(ir.concatenate([unsigned(x) / 2, unsigned(y)], d)),
+            lambda: (
+                x + ir.broadcast(signed(unsigned(ir.reduce(y, tuple(range(rank)))) / 5), x.shape)
+            ),
             lambda: x + y,
             lambda: x * y,
             lambda: y - x * 2,

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from eqsat.errors import IllTyped
 from eqsat.ir.build import reshape
+from eqsat.ir.maxnum import goes_on_with
 from eqsat.ir.ops.contractions import Dot, Fold, Reduce
 from eqsat.ir.ops.elementwise import Bitcast, Combining, Elementwise
 from eqsat.ir.ops.indexing import Take
@@ -18,7 +19,7 @@ from eqsat.ir.ops.kernels import Load
 from eqsat.ir.ops.layout import Broadcast, Reshape, Transpose
 from eqsat.ir.ops.leaves import Extent, Iota, splat
 from eqsat.ir.sizes import Shape, Size, divide, product
-from eqsat.ir.value import Reducer, Value
+from eqsat.ir.value import Op, Reducer, Value
 
 Loop: TypeAlias = tuple[int, ...]  # a dimension of the domain, then which half at each split
 Index: TypeAlias = tuple[tuple[Loop, ...], ...]  # each dimension's loops, major first
@@ -75,6 +76,13 @@ def filling(value: Value) -> Value | None:
 def reducer_of(reduction: Value) -> Reducer | None:
     op = reduction.op
     return Reducer.SUM if isinstance(op, Dot) else op.reducer if isinstance(op, Reduce) else None
+
+
+def continues(op: Op, reduction: Value) -> bool:
+    """Whether ``op`` of a tensor and the reduction is that reduction, started from the tensor."""
+    if isinstance(op, Combining):
+        return reducer_of(reduction) is op.reducer
+    return goes_on_with(op, reduction)
 
 
 class Nest:
@@ -155,11 +163,11 @@ class Nest:
     def _output(self, result: Value, first: bool) -> Output:
         core, order = self._untransposed(result)
         initial = None
-        if isinstance(combine := result.op, Combining):
+        if isinstance(result.op, Elementwise) and len(result.args) == 2:
             for term, other in (core.args[::-1], core.args):
                 inner, below = self._untransposed(term)
                 fused = not self._stored(term) and not self._stored(inner)
-                if fused and reducer_of(inner) is combine.reducer:
+                if fused and continues(result.op, inner):
                     core, order, initial = inner, below, other
                     break
         reduces = is_reduction(core) and (core is result or not self._stored(core))

@@ -14,16 +14,16 @@ from eqsat.ir.block import Block
 from eqsat.ir.nest import (
     Nest,
     Site,
+    continues,
     filling,
     is_index_map,
     is_lookup,
     is_pointwise,
     is_reduction,
-    reducer_of,
 )
 from eqsat.ir.ops.contractions import Fold, Reduction
 from eqsat.ir.ops.control import parts
-from eqsat.ir.ops.elementwise import Bitcast, Combining, Elementwise
+from eqsat.ir.ops.elementwise import Bitcast, Elementwise
 from eqsat.ir.ops.kernels import Load, Stores, in_memory, is_kernel, load, store
 from eqsat.ir.ops.layout import Broadcast, Reshape
 from eqsat.ir.ops.leaves import Empty, Extent, splat
@@ -77,8 +77,11 @@ def _launches(value: Value) -> bool:
     """Whether it takes a kernel to put a value in memory."""
     if isinstance(value.op, Reshape | Empty):
         return False
-    if isinstance(value.op, Bitcast):  # a view, unless it can end the kernel of its operand
-        return isinstance(value.args[0].op, Elementwise | Reduction)
+    if isinstance(value.op, Bitcast):
+        # A change of sign alone is a view, unless it can end the kernel of its operand.
+        (x,) = value.args
+        sign_only = x.dtype.name.removeprefix("u") == value.dtype.name.removeprefix("u")
+        return not sign_only or isinstance(x.op, Elementwise | Reduction)
     if splat(value) is not None or isinstance(value.op, Extent):
         return not value.type.is_static or (isinstance(value.op, Extent) and bool(value.shape))
     return is_pointwise(value) or is_reduction(value)
@@ -207,12 +210,10 @@ class _Plan:
 
     def _accumulates(self, value: Value) -> bool:
         """Whether a reduction can start from a tensor in memory, which saves filling another."""
-        if not isinstance(value.op, Combining) or is_reduction(value.args[0]) == is_reduction(
-            value.args[1]
-        ):
+        if len(value.args) != 2 or is_reduction(value.args[0]) == is_reduction(value.args[1]):
             return False
         initial, total = sorted(value.args, key=is_reduction)
-        alone = len(self.block.users[total]) == 1 and reducer_of(total) is value.op.reducer
+        alone = len(self.block.users[total]) == 1 and continues(value.op, total)
         return alone and (not is_pointwise(initial) or isinstance(initial.op, Reshape))
 
     def _available(self, value: Value) -> bool:

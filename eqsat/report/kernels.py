@@ -6,6 +6,7 @@ from typing import NamedTuple
 from eqsat import ir
 from eqsat.cost.kernels import fuse
 from eqsat.ir import Function, Program, Shape, Type, Value
+from eqsat.ir.maxnum import as_one_op
 from eqsat.ir.nest import Nest, filling
 
 _SHOWN = 8
@@ -92,9 +93,12 @@ def kernel_lines(program: Program) -> list[str]:
 def _region(value: Value, start: Value | None) -> Region:
     op, xs = value.op, value.args
     if isinstance(op, ir.Fold):
-        xs, starts = xs[: len(xs) // 2], xs[len(xs) // 2 :]
+        xs, starts = xs[: len(xs) // 2], (start,) if start else xs[len(xs) // 2 :]
         names = dict.fromkeys(x.op.name for x in op.body.values if x.args)
-        combiner = f"({', '.join(names)})"
+        one, _ = as_one_op(op.body.results[0])
+        combiner = (
+            one.spelling if isinstance(one, ir.OpaqueElementwise) else f"({', '.join(names)})"
+        )
     else:
         assert isinstance(op, ir.Reduce)
         combiner = op.reducer.value

@@ -13,6 +13,8 @@ from eqsat.ir import BOOL, DType, Op, Value
 
 INDEX, I64 = I.dtype("index"), I.dtype("i64")
 ASSERT = "cf.assert"  # read as an elementwise op whose kernel is an effect
+SIGN_CAST = "builtin.unrealized_conversion_cast"  # how a scalar gains or loses its `ui`
+FLAGS = ("overflowFlags", "fastmath", "isExact", "nonNeg")  # which are dropped
 
 # An op's spelling for floats, signed integers, unsigned integers and booleans.
 _ROWS = {
@@ -81,7 +83,7 @@ def read(name: str, attributes: Any, xs: Sequence[Value], dtype: DType) -> Value
         return bitcast(I.convert(xs[0], I.dtype(f"ui{dtype.bits}")), dtype)
     if short in _UNSIGNED_CASTS and dtype is not BOOL:
         return I.convert(_unsigned(xs[0]), dtype)
-    if short not in _CASTS or "roundingmode" in attributes:
+    if short not in _CASTS:
         return None
     if dtype is BOOL:  # keeps the lowest bit
         return I.Compare("ne")(I.And()(xs[0], I.full(xs[0].type, 1)), I.full(xs[0].type, 0))
@@ -94,6 +96,16 @@ def bitcast(x: Value, dtype: DType) -> Value:
         x = I.load(x.args[0].args[0])
     x = x.args[0] if isinstance(x.op, I.Bitcast) else x
     return x if x.dtype is dtype else I.Bitcast(dtype)(x)
+
+
+def sign_cast(x: Value, dtype: DType, depth: int = 2) -> Value:
+    """A bitcast, moved in past ops that ignore signs, so that a sum of products is seen as one."""
+    if (element := I.splat(x)) is not None:
+        return I.full(I.Type(x.shape, dtype), element)
+    ignores_sign = isinstance(x.op, I.Add | I.Multiply | I.And | I.Or | I.Xor)
+    if depth and ignores_sign and any(isinstance(y.op, I.Bitcast) for y in x.args):
+        return x.op(*(sign_cast(y, dtype, depth - 1) for y in x.args))
+    return bitcast(x, dtype)
 
 
 def signless(dtype: DType) -> DType:

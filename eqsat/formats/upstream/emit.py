@@ -1,6 +1,7 @@
 """Writes scalars, dynamic sizes and reshapes: what kernels and the ops between them both need."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from eqsat.formats.upstream import arith
 from eqsat.formats.upstream.arith import INDEX, signless
 from eqsat.formats.upstream.sources import as_fraction
 from eqsat.ir import DType, Shape, Size, Type
+from eqsat.ir.maxnum import as_one_op
 
 DYNAMIC = -(1 << 63)
 _XLA = ("stablehlo.", "chlo.", "mhlo.", "sdy.")
@@ -24,10 +26,16 @@ class Ref(NamedTuple):
     name: str
     type: str
 
+    @property
+    def element(self) -> str:
+        """The type of a scalar, or of a tensor's elements."""
+        return re.sub(r"^tensor<(?:[\d?]+x)*(.*)>$", r"\1", self.type)
+
 
 class Emitter(Writer):
-    def __init__(self, clamps: bool) -> None:
+    def __init__(self, clamps: bool, unsigned: bool) -> None:
         super().__init__({})
+        self.unsigned = unsigned  # whether tensors of unsigned integers are written as such
         self.clamps = clamps  # whether a lookup may be out of range
         self.sources: dict[Size, Callable[[], Ref]] = {}  # how to look up a size
         self.shared: dict[tuple[object, ...], Ref] = {}  # ops that need writing only once
@@ -38,6 +46,17 @@ class Emitter(Writer):
         if key not in self.shared:
             self.shared[key] = Ref(self.emit(spelling, xs, [type], attributes), type)
         return self.shared[key]
+
+    def held(self, dtype: DType) -> DType:
+        """The element type with which a tensor is written."""
+        return dtype if self.unsigned else signless(dtype)
+
+    def spell(self, type: Type) -> str:
+        return type.foreign or spell_type(Type(type.shape, self.held(type.dtype)))
+
+    def cast(self, scalar: Ref, type: str) -> Ref:
+        """With or without its sign. ``tensor.bitcast`` would do, but cannot be bufferized."""
+        return scalar if scalar.type == type else self.put(arith.SIGN_CAST, [scalar], type)
 
     def literal(self, element: I.Array | int, dtype: DType) -> Ref:
         held, type = np.asarray(element).astype(dtype.numpy), signless(dtype).name
@@ -62,25 +81,24 @@ class Emitter(Writer):
         return [self.size(n) for n in shape if not isinstance(n, int)]
 
     def empty(self, type: Type) -> Ref:
-        return self.put("tensor.empty", self.sizes(type.shape), spell_type(type))
+        return self.put("tensor.empty", self.sizes(type.shape), self.spell(type))
 
     def converted(self, x: Ref, type: str) -> Ref:
         """The same value as a scalar, as a tensor, or with other sizes hidden."""
         if x.type == type:
             return x
-        tensors = x.type.startswith("tensor<"), type.startswith("tensor<")
-        spelling = "cast" if all(tensors) else "extract" if tensors[0] else "from_elements"
-        return self.put(f"tensor.{spelling}", [x], type)
-
-    def bitcast(self, x: Ref, type: Type) -> Ref:
-        spelled = spell_type(type)
-        return x if x.type == spelled else self.put("tensor.bitcast", [x], spelled)
+        source, target = x.type.startswith("tensor<"), type.startswith("tensor<")
+        if source and target:
+            return self.put("tensor.cast", [x], type)
+        if target:
+            return self.put("tensor.from_elements", [self.cast(x, Ref("", type).element)], type)
+        return self.cast(self.put("tensor.extract", [x], x.element) if source else x, type)
 
     def reshaped(self, x: Ref, type: Type, shape: Shape) -> Ref:
         """By a collapse, an expansion, or both."""
         if type.shape == shape:
             return x
-        result = spell_type(Type(shape, type.dtype))
+        result = self.spell(Type(shape, type.dtype))
         if (groups := reassociation(type.shape, shape)) is not None:
             return self.put("tensor.collapse_shape", [x], result, f"reassociation = {groups}")
         if (groups := reassociation(shape, type.shape)) is not None:
@@ -92,7 +110,8 @@ class Emitter(Writer):
         return self.reshaped(self.reshaped(x, type, flat.shape), flat, shape)
 
     def compute(self, op: I.Op, xs: Sequence[Ref], dtypes: Sequence[DType]) -> Ref:
-        """An elementwise op on scalars."""
+        """An elementwise op on scalars. Its result has no sign."""
+        xs = [self.cast(x, signless(dtype).name) for x, dtype in zip(xs, dtypes, strict=True)]
         params = I.parameters([Type((), dtype) for dtype in dtypes])
         source, target = dtypes[-1], op(*params).dtype
         result, attributes = signless(target).name, ""
@@ -124,17 +143,22 @@ class Emitter(Writer):
         """One element of a lookup. A take clamps its indices, and ``tensor.extract`` does not."""
         last = value.args[0].shape[0] - 1 if self.clamps else None
         at = self.index(position, value.args[1].dtype, last)
-        return self.put("tensor.extract", [table, at], signless(value.dtype).name)
+        return self.put("tensor.extract", [table, at], table.element)
 
     def inline(self, block: I.Block, xs: Sequence[Ref]) -> list[Ref]:
         """The results of a block of elementwise ops on scalars."""
         refs = dict(zip(block.params, xs, strict=True))
+        needed = set(block.results)
+        for value in reversed(block.values):
+            if value in needed:
+                needed.update(as_one_op(value)[1])
         for value in block.values[len(xs) :]:
+            op, operands = as_one_op(value)
             if (element := I.splat(value)) is not None:
                 refs[value] = self.literal(element, value.dtype)
-            else:
-                dtypes = [x.dtype for x in value.args]
-                refs[value] = self.compute(value.op, [refs[x] for x in value.args], dtypes)
+            elif value in needed:
+                dtypes = [x.dtype for x in operands]
+                refs[value] = self.compute(op, [refs[x] for x in operands], dtypes)
         return [refs[x] for x in block.results]
 
     def nested(

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from eqsat import ir as I
-from eqsat.formats.mlir.writer import spell_type
 from eqsat.formats.upstream.affine import Map, spell_map
-from eqsat.formats.upstream.arith import ASSERT, INDEX, signless
+from eqsat.formats.upstream.arith import ASSERT, INDEX
 from eqsat.formats.upstream.emit import Emitter, Ref
 from eqsat.ir import Type, Value
 from eqsat.ir.nest import Index, Nest, Output, Site, filling, reducer_of
@@ -14,7 +13,7 @@ _MATRIX_MAPS: list[Map] = [(0, 2), (2, 1), (0, 1)]
 
 
 class KernelWriter:
-    """``memory`` gives the tensor that a ``Load`` reads. Inside, integers have no sign."""
+    """``memory`` gives the tensor that a ``Load`` reads."""
 
     def __init__(self, out: Emitter, nest: Nest, memory: Callable[[Value], Ref]) -> None:
         self.out, self.nest, self.memory = out, nest, memory
@@ -28,7 +27,7 @@ class KernelWriter:
         out, nest = self.out, self.nest
         if (scalar := self._filled()) is not None:
             (only,) = nest.outputs
-            return [out.bitcast(self._fill(scalar, _bits(only.value.type)), only.value.type)]
+            return [self._fill(scalar, only.value.type)]
         ins = [self._operand(site.value, site.position or ()) for site in self.reads]
         maps = [self._map(site.position or ()) for site in self.reads]
         outs = [self._initial(output) for output in self.outputs]
@@ -41,7 +40,7 @@ class KernelWriter:
             maps, types = [*maps, missing], [*types, I.BOOL]
         self.tables = {s: self._table(s.value) for s in nest.reads if s.position is None}
         types += [output.value.dtype for output in self.outputs]
-        region = out.nested([signless(t).name for t in types], "linalg.yield", self._body)
+        region = out.nested([out.held(t).name for t in types], "linalg.yield", self._body)
 
         spelled = ", ".join(spell_map(len(nest.loops), map) for map in maps + out_maps)
         attributes = f"indexing_maps = [{spelled}], {_segments(ins, outs)}"
@@ -49,7 +48,8 @@ class KernelWriter:
         plain = product and all(
             isinstance(x.op, I.Load) and x.dtype is product.dtype for x in product.args
         )
-        if not plain or maps + out_maps != _MATRIX_MAPS:
+        signless = all(out.held(dtype).kind != "uint" for dtype in types)
+        if not plain or not signless or maps + out_maps != _MATRIX_MAPS:
             reduced = nest.reduced
             kinds = ("reduction" if loop in reduced else "parallel" for loop in nest.loops)
             iterators = ", ".join(f"#linalg.iterator_type<{kind}>" for kind in kinds)
@@ -61,8 +61,7 @@ class KernelWriter:
         for value, position, *_ in nest.outputs:
             i = [output.value for output in self.outputs].index(value) if len(outs) > 1 else 0
             split = self._split(value, position)
-            whole = out.reshaped(Ref(f"{made}#{i}", outs[i].type), split, value.shape)
-            results.append(out.bitcast(whole, value.type))
+            results.append(out.reshaped(Ref(f"{made}#{i}", outs[i].type), split, value.shape))
         return results
 
     def _filled(self) -> Ref | None:
@@ -76,15 +75,11 @@ class KernelWriter:
         scalar = filling(x) or x
         if not isinstance(scalar.op, I.Load) or scalar.shape:
             return None
-        return self._scalar(scalar)
-
-    def _scalar(self, load: Value) -> Ref:
-        held = self.memory(load)
-        held = self._table(load) if load.dtype.kind == "uint" else held
-        return self.out.converted(held, signless(load.dtype).name)
+        return self.out.converted(self.memory(scalar), self.out.held(scalar.dtype).name)
 
     def _fill(self, scalar: Ref, type: Type) -> Ref:
         empty = self.out.empty(type)
+        scalar = self.out.cast(scalar, empty.element)
         region = self.out.nested([scalar.type] * 2, "linalg.yield", lambda xs: xs[:1])
         attributes = _segments([scalar], [empty])
         name = self.out.emit("linalg.fill", [scalar, empty], [empty.type], attributes, [region])
@@ -98,16 +93,13 @@ class KernelWriter:
     def _split(self, x: Value, index: Index) -> Type:
         """The type of ``x`` with a dimension for each loop that indexes it."""
         shape = (n for dim in index for n in [self.nest.sizes[loop] for loop in dim] or [1])
-        return Type(tuple(shape), signless(x.dtype))
+        return Type(tuple(shape), x.dtype)
 
     def _table(self, load: Value) -> Ref:
-        held = self.out.converted(self.memory(load), spell_type(load.type))
-        return self.out.bitcast(held, _bits(load.type))
+        return self.out.converted(self.memory(load), self.out.spell(load.type))
 
     def _operand(self, load: Value, index: Index) -> Ref:
-        return self.out.reshaped(
-            self._table(load), _bits(load.type), self._split(load, index).shape
-        )
+        return self.out.reshaped(self._table(load), load.type, self._split(load, index).shape)
 
     def _initial(self, output: Output) -> Ref:
         type, reduction, first = (
@@ -117,7 +109,7 @@ class KernelWriter:
         )
         if reduction is None:
             return self.out.empty(type)
-        if isinstance(reduction.op, I.Fold):
+        if first is None and isinstance(reduction.op, I.Fold):
             first = reduction.args[len(reduction.args) // 2 + reduction.op.index]
         elif first is None and (reducer := reducer_of(reduction)):
             first = I.full(output.value.type, reducer.identity(reduction.dtype))
@@ -154,7 +146,7 @@ class KernelWriter:
                     xs = [out.compute(I.Convert(op.dtype), [x], [y.dtype]) for x, y in pairs]
                     xs = [out.compute(I.Multiply(), xs, both)]
                 results.append(out.compute((reducer_of(reduction) or I.SUM).op, [total, *xs], both))
-        return results
+        return [out.cast(x, total.type) for x, total in zip(results, carried.values(), strict=True)]
 
     def _element(self, site: Site, xs: Sequence[Ref]) -> Ref:
         out, value, op = self.out, site.value, site.value.op
@@ -183,7 +175,7 @@ class KernelWriter:
 def _siblings(output: Output) -> list[Output]:
     """An output for each result of the same fold."""
     fold = output.reduction
-    if fold is None or not isinstance(fold.op, I.Fold):
+    if fold is None or not isinstance(fold.op, I.Fold) or len(fold.args) == 2:
         return [output]
     folds = [I.Fold(fold.op.dims, fold.op.body, i)(*fold.args) for i in range(len(fold.args) // 2)]
     return [output._replace(value=_in_place_of(fold, x, output.value), reduction=x) for x in folds]
@@ -191,10 +183,6 @@ def _siblings(output: Output) -> list[Output]:
 
 def _in_place_of(old: Value, new: Value, value: Value) -> Value:
     return new if value is old else value.op(_in_place_of(old, new, value.args[0]))
-
-
-def _bits(type: Type) -> Type:
-    return Type(type.shape, signless(type.dtype))
 
 
 def _segments(ins: Sequence[Ref], outs: Sequence[Ref]) -> str:

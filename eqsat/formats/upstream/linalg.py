@@ -12,6 +12,7 @@ from eqsat.formats.mlir.reader import Scope
 from eqsat.formats.upstream.affine import Map, read_map
 from eqsat.formats.upstream.arith import ASSERT, INDEX
 from eqsat.ir import Block, Shape, Type, Value, require
+from eqsat.ir.maxnum import written_out
 from eqsat.ir.nest import filling
 
 if TYPE_CHECKING:
@@ -56,7 +57,10 @@ def read(reader: "UpstreamReader", op: Any, xs: list[Value], scope: Scope) -> li
         ends, starts, first = [results[i] for i in group], [views[i] for i in group], group[0]
         carried = _depending(ends, starts)
         if len(group) == 1 and (term := _term(ends[0], starts[0], carried)):
-            results[first] = _accumulated(ends[0].op, xs[first], term, loops[first], operands)
+            if isinstance(combine := ends[0].op, I.Combining):
+                results[first] = _accumulated(combine, xs[first], term, loops[first], operands)
+            else:
+                results[first] = _ignoring_nan(ends[0], starts[0], xs[first], loops[first], carried)
         else:
             require(len({loops[i] for i in group}) == 1, "reduces along different loops")
             initial = [_scalar(_initial(xs[i])) for i in group]
@@ -122,6 +126,8 @@ def _body(
             asserted.append(check(element(op.operands[0])))
             continue
         (result,) = op.results
+        if not op.name.startswith(("arith.", "math.")) or op.name == "arith.constant":
+            require(reader.knows_attributes(op), "has an op with an unknown attribute")
         if op.name == "linalg.index":
             known[result] = I.Iota(Type(domain, INDEX), op.attributes["dim"].value)()
         elif op.name == "arith.constant":
@@ -164,7 +170,8 @@ def _depending(roots: Sequence[Value], sources: Sequence[Value]) -> set[Value]:
 
 def _term(end: Value, start: Value, carried: set[Value]) -> Value | None:
     """What an iteration adds to an accumulator, if that is all that it does to it."""
-    if not isinstance(end.op, I.Combining) or start not in end.args:
+    combines = isinstance(end.op, I.Combining) or written_out(end.op, end.args)
+    if not combines or start not in end.args:
         return None
     term = end.args[end.args[0] is start]
     return None if term in carried else term
@@ -197,21 +204,30 @@ def _scalar(initial: Value) -> Value:
 
 
 def _accumulated(
-    combine: I.Op,
+    combine: I.Combining,
     outs: Value,
     term: Value,
     kept: tuple[int, ...],
     operands: dict[Value, tuple[Value, tuple[int, ...]]],
 ) -> Value:
-    assert isinstance(combine, I.Combining)
     reducer, dims = combine.reducer, tuple(d for d in range(term.type.rank) if d not in kept)
     total = _product(term, kept, operands) if reducer is I.SUM else None
     total = total or _ordered(I.reduce(term, dims, reducer), sorted(kept), kept)
     initial = _initial(outs)
-    neutral = I.splat(initial) == reducer.identity(term.dtype) and not isinstance(
-        initial.op, I.Empty
-    )
+    # Compared as bits, since a sum that starts from -0.0 may differ from one that starts from 0.0.
+    neutral = initial is I.full(initial.type, reducer.identity(term.dtype))
     return total if neutral else combine(initial, total)
+
+
+def _ignoring_nan(
+    end: Value, start: Value, outs: Value, kept: tuple[int, ...], carried: set[Value]
+) -> Value:
+    """A reduction with ``maxnumf`` or ``minnumf``. A fold cannot start from a whole tensor."""
+    initial = _initial(outs)
+    if I.splat(initial) is not None or not (filling(initial) or initial).shape:
+        return _folds([end], [start], [_scalar(initial)], kept, carried)[0]
+    (total,) = _folds([end], [start], [I.full(Type((), end.dtype), np.nan)], kept, carried)
+    return end.op(initial, total)
 
 
 def _product(
@@ -260,9 +276,10 @@ def _folds(
         scalars = dict(zip([*starts, *order], params, strict=True))
         for value in values:
             if value in inside and value not in scalars:
-                require(not isinstance(value.op, I.OpaqueElementwise), "has an unknown op")
                 xs = [scalars[x] for x in value.args]
-                scalars[value] = value.op(*xs) if xs else _scalar(value)
+                scalar = written_out(value.op, xs) or (value.op(*xs) if xs else _scalar(value))
+                require(not isinstance(scalar.op, I.OpaqueElementwise), "has an unknown op")
+                scalars[value] = scalar
         body = Block(params, tuple(scalars[x] for x in ends))
         if _seems_associative(body):
             dims = tuple(d for d in range(order[0].type.rank) if d not in kept)

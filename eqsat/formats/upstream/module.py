@@ -42,12 +42,12 @@ class UpstreamFrame:
         """A function that has not changed keeps its ops."""
         if self.text is not None and functions == self.read:
             return self.text
-        lines = list(self.lines)
+        lines, views = list(self.lines), any('"tensor.bitcast"' in line for line in self.lines)
         for i, (function, hole) in reversed(
             list(enumerate(zip(functions, self.holes, strict=True)))
         ):
             if self.text is None or function != self.read[i]:
-                writer = UpstreamWriter(function, hole.grid, converted=self.text is None)
+                writer = UpstreamWriter(function, hole.grid, self.text is None, views)
                 lines[hole.lines] = [writer.body(hole.arguments, hole.results)]
         return self.syntax.printed("\n".join(lines) + "\n")
 
@@ -65,6 +65,9 @@ def read(text: str, source: str, dims: Mapping[str, int], mlir_opt: str | None =
         try:
             if len(blocks) > 1:
                 raise Unsupported("it has several blocks")
+            if find(op, _writes_into_tensor):
+                # Sharing that tensor, or reading it later, would make bufferization fail.
+                raise Unsupported("it says in which tensor's buffer a result must be")
             grid = _grid(op, scatter)
             if name in guarded and grid.mesh.size > 1:  # a new collective could hang
                 raise Unsupported("it may be called on only some ranks")
@@ -113,6 +116,10 @@ def _is_function(op: Any) -> bool:
     """In any dialect but that of the compiler's own scripts."""
     named = "function_type" in op.attributes and "sym_name" in op.attributes
     return named and not op.name.startswith("transform.")
+
+
+def _writes_into_tensor(op: Any) -> bool:
+    return bool(op.name == "bufferization.materialize_in_destination" and len(op.results))
 
 
 def _guarded(module: Any) -> set[str]:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from eqsat import ir as I
 from eqsat.errors import IllTyped, Unsupported
 from eqsat.formats.mlir.context import ir
@@ -24,6 +22,24 @@ from eqsat.ir.nest import lookup, quotient
 _PURE = ("arith.", "math.", "tensor.", "linalg.", "scf.", "shape.", "index.", "complex.", "shard.")
 _EFFECTS = ("shard.send", "shard.recv", "shard.update_halo", "shape.cstr", "shape.assuming")
 _READS = ("bufferization.to_tensor", "memref.cast", "memref.dim", "memref.load", "memref.subview")
+_ATTRIBUTES = {
+    "affine": ("map",),
+    "arith": ("predicate", "value", *arith.FLAGS),
+    "math": arith.FLAGS,
+    "linalg": (
+        *("indexing_maps", "linalg.memoized_indexing_maps", "iterator_types", "doc"),
+        *("operandSegmentSizes", "dim", "dimensions", "permutation"),
+        *("cast", "kind", "strides", "dilations"),  # which the body or the maps repeat
+    ),
+    "shard": (
+        *("grid", "grid_axes", "axes", "reduction", "root", "source", "destination"),
+        *("concat_axis", "gather_axis", "scatter_axis", "scatter_dim", "slice_axis", "split_axis"),
+    ),
+    "tensor": (
+        *("dim", "reassociation", "operandSegmentSizes", "static_output_shape"),
+        *("static_offsets", "static_sizes", "static_strides", "static_low", "static_high"),
+    ),
+}
 # Nothing has verified the ops of dialects that jaxlib lacks.
 _MALFORMED = (AttributeError, IndexError, KeyError, TypeError, ValueError)
 
@@ -73,7 +89,13 @@ class UpstreamReader(Reader):
         return Type((), I.dtype(str(written))) if scalar else super().type(written, owner)
 
     def attributes(self, op: Any) -> str:
-        return self.listing.attributes(op)
+        named = self.listing.attributes(op)
+        return str(ir.DictAttr.get(named, op.context)) if named else ""
+
+    def knows_attributes(self, op: Any) -> bool:
+        """Any other attribute may change what the op does, and would be lost in a rewrite."""
+        known = _ATTRIBUTES.get(op.name.partition(".")[0], ())
+        return all(name in known for name in self.listing.attributes(op))
 
     def is_pure(self, name: str, op: Any) -> bool:
         memory = any("memref<" in str(x.type) for x in (*op.operands, *op.results))
@@ -99,6 +121,9 @@ class UpstreamReader(Reader):
         if name in (CALL, "func.call"):
             return None if "no_inline" in self.attributes(op) else self.call(op, xs, scope)
         if not all(x.type.is_tensor for x in xs):
+            return None
+        elementwise = dialect in ("arith", "math") and short != "constant"  # keeps its attributes
+        if not elementwise and not self.knows_attributes(op):
             return None
         if dialect == "linalg":
             return linalg.read(self, op, xs, scope)
@@ -139,7 +164,9 @@ class UpstreamReader(Reader):
         require(type.is_tensor and type.dtype.kind not in ("complex", "other"), "an unknown type")
         written = op.attributes["value"]
         if isinstance(written, ir.BoolAttr | ir.IntegerAttr | ir.FloatAttr):
-            return I.full(type, np.array(written.value))
+            # Its `value` is a Python float, which does not hold every NaN.
+            tensor = ir.Type.parse(spell_type(type), op.context)
+            written = ir.DenseElementsAttr.get_splat(tensor, written)
         if (value := self.constant(written, type)) is None:
             raise IllTyped("an unknown kind of constant")
         return value
@@ -147,6 +174,11 @@ class UpstreamReader(Reader):
     def elementwise(self, op: Any, xs: list[Value], shape: Shape) -> Value:
         if op.name == "affine.apply":
             return affine.apply(op.attributes["map"], xs, Type(shape, INDEX))
+        if op.name == arith.SIGN_CAST:
+            (x,), target = xs, I.dtype(str(op.results[0].type))
+            alike = arith.signless(x.dtype) is arith.signless(target)
+            require(alike and x.dtype is not target, "is no change of sign")
+            return arith.sign_cast(x, target)
         require(op.name.startswith(("arith.", "math.")) and len(op.results) == 1, "an unknown op")
         written = op.results[0].type
         dtype = I.dtype(
@@ -154,13 +186,11 @@ class UpstreamReader(Reader):
         )
         require(not isinstance(written, ir.VectorType), "takes vectors")
         with suppress(IllTyped):
-            if value := arith.read(op.name, op.attributes, xs, dtype):
+            if self.knows_attributes(op) and (
+                value := arith.read(op.name, op.attributes, xs, dtype)
+            ):
                 return value
-        kept = {
-            key: op.attributes[key]
-            for key in op.attributes
-            if key not in ("overflowFlags", "fastmath")
-        }
+        kept = {key: x for key, x in self.listing.attributes(op).items() if key not in arith.FLAGS}
         return I.OpaqueElementwise(op.name, str(ir.DictAttr.get(kept, op.context)), dtype)(*xs)
 
     def element(
@@ -296,7 +326,6 @@ class UpstreamReader(Reader):
     def _pad(self, op: Any, xs: list[Value], scope: Scope) -> Value:
         x, *dynamic = xs
         *ops, last = [view.operation for view in op.regions[0].blocks[0].operations]
-        require("nofold" not in op.attributes, "has to make a copy")
         require([inner.name for inner in ops] in ([], ["arith.constant"]), "computes its padding")
         (name,) = last.operands
         require(name not in list(op.regions[0].blocks[0].arguments), "pads with an index")

@@ -3,6 +3,8 @@
 jaxlib has neither linalg nor shard, and so reads them only in generic form.
 """
 
+import json
+import math
 import os
 import re
 import shutil
@@ -11,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from eqsat.errors import EqsatError, Unsupported
 from eqsat.formats.mlir.context import ir, parse
 
@@ -18,6 +22,9 @@ from eqsat.formats.mlir.context import ir, parse
 CALL = "eqsat.call"
 _OP = re.compile(r'\s*(?:%[^"]* = )?"[^"]+"\([^)]*\)(?:\[[^]]*\])?(?: <(\{.*?\})>(?= [({:]))?')
 _RESOURCES = re.compile(r"^\{-#.*", re.MULTILINE | re.DOTALL)
+_BOOLEANS = re.compile(
+    r'dense<"0x((?:[0-9A-Fa-f]{2})+)">(\s*:\s*(?:tensor|vector)<((?:\d+x)+)i1\b)'
+)
 _LONGEST_CAUSE = 300
 
 
@@ -58,6 +65,7 @@ class Syntax:
             "the module that eqsat wrote",
             ["--mlir-print-op-generic"] * (not self.custom),
         )
+        generic = _with_listed_booleans(generic)
         if self.mlir_opt is None:
             parse(_aliased(generic), source)
             return generic.replace(f'"{CALL}"(', '"func.call"(')
@@ -79,7 +87,7 @@ class Listing:
         if self.syntax.mlir_opt and self.syntax.custom:
             text = run_mlir_opt(self.syntax.mlir_opt, text, source, "--mlir-print-op-generic")
         try:
-            self.module = parse(_aliased(text), source)
+            self.module = parse(_aliased(_with_listed_booleans(text)), source)
         except EqsatError as problem:
             if "custom op" not in str(problem) and "Dialect `" not in str(problem):
                 raise
@@ -89,7 +97,7 @@ class Listing:
                     " `apt install mlir-22-tools`) or give its path with --mlir-opt"
                 ) from None
             text = run_mlir_opt(self.syntax.mlir_opt, text, source, "--mlir-print-op-generic")
-            self.module = parse(_aliased(text), source)
+            self.module = parse(_aliased(_with_listed_booleans(text)), source)
         printed = self.module.operation.get_asm(print_generic_op_form=True, use_local_scope=True)
         self.lines: list[str] = [*printed.split("\n"), *_RESOURCES.findall(text)]
         self.line_of: dict[Any, int] = {}
@@ -100,13 +108,13 @@ class Listing:
         ops = function.regions[0].blocks[0].operations
         return slice(self.line_of[ops[0].operation], self.line_of[ops[-1].operation] + 1)
 
-    def attributes(self, op: Any) -> str:
+    def attributes(self, op: Any) -> dict[str, Any]:
         """With its properties, which the bindings do not list for an op that they do not know."""
         named = {name: op.attributes[name] for name in op.attributes}
         match = _OP.match(self.lines[self.line_of[op]])
         if match and match[1] and not op.context.is_registered_operation(op.name):
             named |= {entry.name: entry.attr for entry in ir.Attribute.parse(match[1], op.context)}
-        return str(ir.DictAttr.get(named, op.context)) if named else ""
+        return named
 
     def _number_ops(self) -> None:
         starts = (i for i, line in enumerate(self.lines) if _OP.match(line))
@@ -116,6 +124,23 @@ class Listing:
             return ir.WalkResult.ADVANCE
 
         self.module.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+
+
+def _with_listed_booleans(text: str) -> str:
+    """In hex, LLVM 22 gives a boolean a bit and later versions a byte. All of them read a list."""
+
+    def listed(found: re.Match[str]) -> str:
+        data = np.frombuffer(bytes.fromhex(found[1]), np.uint8)
+        shape = [int(size) for size in found[3].split("x")[:-1]]
+        if len(data) == (count := math.prod(shape)):
+            flags = data
+        elif len(data) == math.ceil(count / 8):
+            flags = np.unpackbits(data, count=count, bitorder="little")
+        else:  # a splat, or an error for the parser to report
+            return found[0]
+        return f"dense<{json.dumps(flags.astype(bool).reshape(shape).tolist())}>{found[2]}"
+
+    return _BOOLEANS.sub(listed, text)
 
 
 def _aliased(text: str) -> str:

@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Sequence
 
+import numpy as np
+
 from eqsat import ir as I
 from eqsat.errors import Unsupported
 from eqsat.formats.mlir.writer import array, spell_type
@@ -30,11 +32,21 @@ def has_spelling(value: Value) -> bool:
     return not isinstance(op, lacking) and type(op) is not I.Barrier
 
 
+def _shows_unsigned(block: Block) -> bool:
+    """Whether the signature, an opaque op or a reducing collective has an unsigned type."""
+    shown = [x.type for x in (*block.params, *block.results)]
+    for value in block.values:
+        if isinstance(getattr(value.op, "each", value.op), I.Opaque | I.Retype | I.Reducing):
+            shown += [value.type, *value.type.parts, *(x.type for x in value.args)]
+    return any(type.dtype.kind == "uint" for type in shown)
+
+
 class UpstreamWriter(Emitter):
-    def __init__(self, function: Function, grid: Grid, converted: bool) -> None:
+    def __init__(self, function: Function, grid: Grid, converted: bool, views: bool) -> None:
+        """``views`` allows ``tensor.bitcast``, which keeps a module from being bufferized."""
         # MLIR's own lookups are in range, until a rule leaves each rank only a part of the table.
-        super().__init__(clamps=converted or function.mesh.size > 1)
-        self.function, self.grid = function, grid
+        super().__init__(converted or function.mesh.size > 1, _shows_unsigned(function.body))
+        self.function, self.grid, self.views = function, grid, views
         self.refs: dict[Value, Ref] = {}
         self.tuples: dict[Value, list[Ref]] = {}
 
@@ -69,19 +81,26 @@ class UpstreamWriter(Emitter):
         return self.put("tensor.dim", [x, self.size(dim)], "index")
 
     def _tensor(self, x: Value) -> Ref:
-        return self.converted(self.refs[x], spell_type(x.type))
+        return self.converted(self.refs[x], self.spell(x.type))
 
     def _scalar(self, x: Value) -> Ref:
-        ref = self.refs[x]
-        if ref.type.startswith("tensor<"):
-            ref = self.bitcast(ref, Type((), signless(x.dtype)))
-        return self.converted(ref, signless(x.dtype).name)
+        return self.converted(self.refs[x], self.held(x.dtype).name)
 
-    def _boxed(self, scalar: Ref, dtype: I.DType) -> Ref:
-        """A scalar has no sign, so an unsigned one is kept in a tensor."""
-        if dtype.kind != "uint":
-            return scalar
-        return self.bitcast(self.converted(scalar, f"tensor<{scalar.type}>"), Type((), dtype))
+    def _bitcast(self, x: Value, dtype: I.DType) -> Ref:
+        held, type = self._tensor(x), self.spell(Type(x.shape, dtype))
+        if held.type == type:
+            return held
+        if self.views:
+            return self.put("tensor.bitcast", [held], type)
+        return self._kernel(I.store(I.Bitcast(dtype)(I.load(x))))[0]
+
+    def _constant(self, constant: I.Constant) -> Ref:
+        """``arith.constant`` takes no unsigned type."""
+        type = constant.type
+        bits = I.Constant(Type(type.shape, signless(type.dtype)), constant.data)
+        attributes = f"value = {self.dense(bits)}"
+        self.refs[bits()] = self.put("arith.constant", [], spell_type(bits.type), attributes)
+        return self._bitcast(bits(), type.dtype)
 
     def _kernel(self, value: Value) -> list[Ref]:
         nest = Nest.of(value)
@@ -102,7 +121,7 @@ class UpstreamWriter(Emitter):
         return [Ref(f"{name}#{i}", spell_type(type)) for i, type in enumerate(op.results)]
 
     def _single(self, value: Value) -> Ref:
-        op, xs, type = value.op, value.args, spell_type(value.type)
+        op, xs, type = value.op, value.args, self.spell(value.type)
         if isinstance(op, I.Get):
             return self.tuples[xs[0]][op.index]
         if isinstance(op, I.Store):
@@ -112,16 +131,12 @@ class UpstreamWriter(Emitter):
         if isinstance(op, I.Empty):
             return self.empty(value.type)
         if not value.shape and (scalar := self._host(value)):
-            return self._boxed(scalar, value.dtype)
+            return scalar
         match op:
             case I.Constant():
-                bits = I.Constant(Type(value.shape, signless(value.dtype)), op.data)
-                made = self.put(
-                    "arith.constant", [], spell_type(bits.type), f"value = {self.dense(bits)}"
-                )
-                return self.bitcast(made, value.type)
+                return self._constant(op)
             case I.Bitcast():
-                return self.bitcast(self._tensor(xs[0]), value.type)
+                return self._bitcast(xs[0], value.dtype)
             case I.Reshape():
                 return self.reshaped(self._tensor(xs[0]), xs[0].type, op.shape)
             case I.Concatenate():
@@ -146,13 +161,12 @@ class UpstreamWriter(Emitter):
         if isinstance(op, I.Extent):
             return self.compute(I.Convert(value.dtype), [self.size(op.size)], [INDEX])
         if is_lookup(value):
-            table = self.bitcast(self._tensor(xs[0]), Type(xs[0].shape, signless(value.dtype)))
-            return self.lookup(value, table, self._scalar(xs[1]))
+            return self.lookup(value, self._tensor(xs[0]), self._scalar(xs[1]))
         return self._table(op) if isinstance(op, I.RankTable) else None
 
     def _table(self, op: I.RankTable) -> Ref:
         if len(set(op.table)) == 1:
-            return self.literal(op.table[0], op.dtype)
+            return self.literal(op.evaluate_at(0), op.dtype)
         position = None
         for number in self.grid.numbers(op.axes):
             at = self.put(
@@ -167,10 +181,10 @@ class UpstreamWriter(Emitter):
         assert position is not None
         if op.table == tuple(range(len(op.table))):
             return self.compute(I.Convert(op.dtype), [position], [INDEX])
-        type = f"tensor<{len(op.table)}xi64>"
-        table = self.put("arith.constant", [], type, f"value = dense<{list(op.table)}> : {type}")
-        entry = self.put("tensor.extract", [table, position], "i64")
-        return self.compute(I.Convert(op.dtype), [entry], [I.dtype("i64")])
+        entries = np.stack([op.evaluate_at(i) for i in range(len(op.table))])
+        type = Type(entries.shape, signless(op.dtype))
+        table = self._constant(I.Constant(type, entries.tobytes()))
+        return self.put("tensor.extract", [table, position], table.element)
 
     def _on_axes(self, value: Value) -> Ref:
         op = value.op
@@ -180,7 +194,7 @@ class UpstreamWriter(Emitter):
         if op.axes.size == 1:
             return self.refs[value.args[0]]
         return self.put(
-            f"shard.{op.name}", [self._tensor(value.args[0])], spell_type(value.type), attributes
+            f"shard.{op.name}", [self._tensor(value.args[0])], self.spell(value.type), attributes
         )
 
     def _pad(self, value: Value, op: I.Pad) -> Ref:
@@ -191,7 +205,7 @@ class UpstreamWriter(Emitter):
             f"static_low = {static(op.low)}, static_high = {static(op.high)},"
             f" operandSegmentSizes = array<i32: 1, {len(low)}, {len(high)}>"
         )
-        type = spell_type(value.type)
+        type = self.spell(value.type)
         return Ref(self.emit("tensor.pad", [x, *low, *high], [type], attributes, [region]), type)
 
     def _window(self, value: Value, starts: Shape | None, strides: Sequence[int]) -> Ref:
@@ -211,4 +225,4 @@ class UpstreamWriter(Emitter):
             f" operandSegmentSizes = array<i32: {counts}>"
         )
         name = "tensor.insert_slice" if updates else "tensor.extract_slice"
-        return self.put(name, tensors + offsets + sizes, spell_type(value.type), attributes)
+        return self.put(name, tensors + offsets + sizes, self.spell(value.type), attributes)
