@@ -1,3 +1,4 @@
+import copy
 import functools
 import re
 import subprocess
@@ -310,6 +311,10 @@ def test_clear_cache_makes_it_trace_again():
     assert (fast(1), fast(2), len(traces)) == (1, 2, 1)
     fast.clear_cache()
     assert (fast(3), len(traces)) == (3, 2)
+
+
+def test_a_copy_keeps_the_options():
+    assert copy.deepcopy(jit(lambda text: len(text), static_argnums=0))("abc") == 3
 
 
 def test_it_does_not_import_flax():

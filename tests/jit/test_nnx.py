@@ -12,8 +12,11 @@ from jax import P
 import eqsat
 from eqsat.api.jit import dispatch
 
-# Flax lags behind the newest JAX. CI's oldest environment checks that it imports.
-nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+if jax.__version_info__ < (0, 12, 2):  # as in CI's oldest environment, which must not skip these
+    from flax import nnx
+else:  # Flax lags behind the newest JAX
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+
 pytestmark = pytest.mark.filterwarnings("error::eqsat.NotOptimizedWarning", "ignore:.*outermost")
 MESH = jax.sharding.Mesh(np.reshape(jax.devices(), (2, 4)), ("data", "model"))
 fast_jit = functools.partial(eqsat.jit, cost="bytes")
@@ -242,3 +245,23 @@ def test_a_state_is_passed_by_value_as_by_jax_jit():
     graph, state = nnx.split(Counter())
     add = fast_jit(lambda state: nnx.merge(graph, state).add())
     assert [add(state), add(state)] == [8, 8]
+
+
+def test_dropped_weights_of_a_state_get_a_warning_and_arrive_with_graph_true():
+    def double(state):
+        state["weight"][...] *= 2
+
+    state = nnx.State({"weight": nnx.Param(jnp.ones(()))})
+    with pytest.warns(UserWarning, match="graph=True"):
+        fast_jit(double)(state)
+    fast_jit(double, graph=True)(state)
+    assert state["weight"][...] == 2
+
+
+def test_a_function_that_reads_a_module_can_be_exported():
+    counter = Counter()
+    counter.add()
+    exported = jax.export.export(fast_jit(lambda counter: counter.count[...].sum()))(counter)
+    assert exported.call(counter) == 8
+    with pytest.raises(eqsat.EqsatError, match="would be lost"):
+        jax.export.export(fast_jit(Counter.add))(counter)

@@ -22,12 +22,18 @@ class Jitted:
     # Python looks ``__call__`` up on the class, finds this slot and calls what the instance keeps
     # there, so a repeated call reaches C++ without a Python frame. Nothing of eqsat's may be in
     # ``__dict__``, which ``jax.grad`` and ``functools.wraps`` copy to the functions that they make.
-    __slots__ = ("__call__", "__dict__", "__weakref__", "_dispatcher", "_routes")
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_dispatcher", "_made_from", "_routes")
     __call__: Callable[..., Any]
 
-    def __init__(self, fun: Callable[..., Any], options: dict[str, Any], mark: Mark) -> None:
+    def __init__(self, fun: Callable[..., Any], keywords: dict[str, Any]) -> None:
+        search = {key: value for key, value in keywords.items() if key in _SEARCH_KEYWORDS}
+        options = {key: value for key, value in keywords.items() if key not in search}
+        options.pop("inline", None)  # an inlined call would leave nothing to optimize
+        mark = Mark(jax_private.function_name(fun))
+        mark.rewriter = Rewriter(getattr(fun, "__qualname__", type(fun).__name__), search)
         functools.update_wrapper(self, fun)
         self.__name__ = str(mark)
+        self._made_from = fun, keywords
         self._routes = Routes(fun, options, mark)
         self._dispatcher = jax_private.dispatcher(fun, self._routes.jax.plain, self._miss)
         self.__call__ = self._look_and_call
@@ -35,11 +41,15 @@ class Jitted:
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, or what ``cloudpickle`` sends to another process, starts with empty caches."""
+        return Jitted, self._made_from
+
     def __repr__(self) -> str:
         return f"<eqsat.jit of {self.__name__}>"
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._routes.ask("trace", args, kwargs)
+        return self._routes.trace(args, kwargs)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Any:
         """The optimized module, ready to compile."""
@@ -95,8 +105,4 @@ def jit(fun: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         return functools.partial(jit, **options)
     if not callable(fun):
         raise TypeError(f"Expected a callable value, got {fun}")
-    search = {key: options.pop(key) for key in list(options) if key in _SEARCH_KEYWORDS}
-    options.pop("inline", None)  # an inlined call would leave nothing to optimize
-    mark = Mark(jax_private.function_name(fun))
-    mark.rewriter = Rewriter(getattr(fun, "__qualname__", type(fun).__name__), search)
-    return Jitted(fun, options, mark)
+    return Jitted(fun, options)

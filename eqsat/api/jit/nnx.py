@@ -6,6 +6,7 @@ replaces that function. It never imports Flax: a user who has such objects has d
 
 import functools
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -21,6 +22,20 @@ KEYWORDS = "graph", "graph_updates"  # those of nnx.jit that jax.jit lacks
 
 class ReturnsObjects(Exception):
     """A function that was given no objects makes some, and may share variables between them."""
+
+
+class Exportable:
+    """NNX's ``Traced``, which ``jax.export`` cannot use. That gets the one from ``by_value``."""
+
+    def __init__(self, own: Any, by_value: Callable[[], Any]) -> None:
+        self._own, self._by_value = own, by_value
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._own if hasattr(self._own, name) else self._by_value(), name)
+
+    def lower(self, **options: Any) -> Any:
+        is_export = "_private_parameters" in options
+        return (self._by_value() if is_export else self._own).lower(**options)
 
 
 def objects_in(tree: Any) -> list[Any]:
@@ -81,22 +96,36 @@ def losing_nothing(marked: Callable[..., Any], options: Mapping[str, Any]) -> Ca
 
     @functools.wraps(marked)
     def checked(*args: Any, **kwargs: Any) -> Any:
-        objects = objects_in((args, kwargs))
-        before = jax.tree.leaves(objects)
+        if (nnx := sys.modules.get("flax.nnx")) is None:
+            return marked(*args, **kwargs)
+        objects, weights = objects_in((args, kwargs)), _instances((args, kwargs), nnx.Param)
+        before = jax.tree.leaves((objects, weights))
         result = marked(*args, **kwargs)
-        if objects:
-            kept = set(map(id, before + jax.tree.leaves(result)))
-            if any(id(value) not in kept for value in jax.tree.leaves(objects)):
-                raise EqsatError(
-                    f"{marked.__name__} changes an NNX object, and the change would be lost; "
-                    "pass the object through the enclosing transformation, "
-                    "give its shardings as nnx.StateSharding, or return it"
-                )
-        elif objects_in(result) and not only_jax_takes(options):
+        if not objects and objects_in(result) and not only_jax_takes(options):
             raise ReturnsObjects
+        if _are_lost(objects, before, result):
+            raise EqsatError(
+                f"{marked.__name__} changes an NNX object, and the change would be lost; "
+                "pass the object through the enclosing transformation, "
+                "give its shardings as nnx.StateSharding, or return it"
+            )
+        if _are_lost(weights, before, result):  # jax.jit's users may mean that; nnx.jit's do not
+            warnings.warn(
+                f"{marked.__name__} changes the weights in its copy of an nnx.State and does not "
+                "return them; to change the caller's State, give eqsat.jit graph=True",
+                stacklevel=2,
+            )
         return result
 
     return checked
+
+
+def _are_lost(objects: list[Any], before: list[Any], result: Any) -> bool:
+    """Whether the objects hold a value that they did not hold before, and that is not returned."""
+    if not objects:
+        return False
+    kept = set(map(id, before + jax.tree.leaves(result)))
+    return any(id(value) not in kept for value in jax.tree.leaves(objects))
 
 
 def _shardings(options: Mapping[str, Any]) -> Any:

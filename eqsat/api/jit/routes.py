@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 
 from eqsat.api.jit import nnx
-from eqsat.api.jit.dispatch import Optimizing
+from eqsat.api.jit.dispatch import Optimizing, Traced
 from eqsat.api.jit.primitive import Mark
 from eqsat.formats import jax_private
 
@@ -62,6 +62,12 @@ class Routes:
             lambda: getattr(self.jax, method)(*args, **kwargs),
             lambda: getattr(self.nnx, method)(*args, **kwargs),
         )
+
+    def trace(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        traced = self.ask("trace", args, kwargs)
+        if isinstance(traced, Traced) or self._always_nnx:
+            return traced
+        return nnx.Exportable(traced, lambda: self.jax.trace(*args, **kwargs))
 
     def clear_cache(self) -> None:
         self.jax.clear_cache()
