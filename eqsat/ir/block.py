@@ -3,12 +3,13 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from eqsat.ir.ops.leaves import Param
 from eqsat.ir.types import Array, Type
-from eqsat.ir.value import Value, require, substitute, walk
+from eqsat.ir.value import Value, pickled_after, require, substitute, walk
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,9 @@ class Block:
     params: tuple[Value, ...]
     results: tuple[Value, ...]
     effects: tuple[Value, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickled_after(self.values, Block, self.params, self.results, self.effects)
 
     @property
     def roots(self) -> tuple[Value, ...]:

@@ -1,7 +1,7 @@
 """What a file holds once it is read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Protocol
 
 from eqsat.errors import Unsupported
@@ -10,7 +10,7 @@ from eqsat.ir.mesh import Axes, Mesh, Sharding
 from eqsat.ir.ops.leaves import Param
 from eqsat.ir.sizes import Size
 from eqsat.ir.types import Type
-from eqsat.ir.value import Value
+from eqsat.ir.value import Value, pickled_after, walk
 
 
 class Location(NamedTuple):
@@ -38,6 +38,10 @@ class Function:
     locations: Mapping[Value, Location] = field(default_factory=dict, compare=False, repr=False)
     # The integer parameters that are sizes of tensors, by position.
     sizes: Mapping[int, Size] = field(default_factory=dict, compare=False, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        given = (getattr(self, each.name) for each in fields(self))
+        return pickled_after(walk(self.locations), Function, *given)
 
     def with_body(self, body: Block) -> "Function":
         return replace(self, body=body)

@@ -205,6 +205,9 @@ class Head:
     def __repr__(self) -> str:
         return f"{self.op!r}: {self.type!r}"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Head.of, (self.op, *self.operands)
+
 
 class Value:
     """A node of the DAG. Equal terms are the same object."""
@@ -266,6 +269,9 @@ class Value:
     def __repr__(self) -> str:
         return f"<{self.head!r}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.head, self.args
+
 
 _VALUES: "weakref.WeakValueDictionary[Any, Value]" = weakref.WeakValueDictionary()
 _INTERNING = threading.Lock()
@@ -274,6 +280,18 @@ _INTERNING = threading.Lock()
 def walk(roots: Iterable[Value]) -> list[Value]:
     """Everything that ``roots`` depend on, operands first."""
     return depth_first(roots, attrgetter("args"))
+
+
+def pickled_after(values: list[Value], make: Callable[..., Any], *args: Any) -> tuple[Any, ...]:
+    """What ``__reduce__`` returns for ``make(*args)``, given a ``walk`` of the values in those.
+
+    Pickle recurses into operands that it has not seen yet, and programs are too deep for that.
+    """
+    return _unpickle, (values, make, args)
+
+
+def _unpickle(values: list[Value], make: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    return make(*args)
 
 
 def substitute(order: Iterable[Value], changes: dict[Value, Value]) -> dict[Value, Value]:
