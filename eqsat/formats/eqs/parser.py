@@ -20,6 +20,7 @@ from eqsat.formats.limits import MAX_NESTING, MAX_OPS
 from eqsat.ir import Axes, Block, Function, Mesh, Program, Type, Value
 
 Operand = Value | float
+_HUGE = 1 << 1023  # no element type holds more
 _lock = threading.Lock()
 
 
@@ -168,11 +169,15 @@ class _Rules(Literals):
             left, right = _typed([left, right], None)
             return self._made(left @ right, sign)
         if not isinstance(left, Value) and not isinstance(right, Value):
-            return float(ARITHMETIC[sign](left, right))
+            number: float = ARITHMETIC[sign](left, right)  # integers stay exact
+            I.require(not isinstance(number, int) or abs(number) < _HUGE, "a number is too large")
+            return number
         return self._apply(I.Op.classes[INFIX[sign]](), [left, right], sign)
 
     def negate(self, sign: Token, x: Operand) -> Operand:
-        return self._made(-x, sign) if isinstance(x, Value) else -x
+        if isinstance(x, Value):
+            return self._made(-x, sign)
+        return -x if x else -float(x)  # an integer has no minus zero
 
     def call(self, name: Token, *arguments: Operand | Keyword) -> Value:
         keywords = [x for x in arguments if isinstance(x, Keyword)]
