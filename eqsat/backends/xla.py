@@ -58,14 +58,7 @@ def surroundings(program: ir.Program) -> Surroundings:
     if not isinstance(frame, MlirFrame):
         return Surroundings()
     replicas = getattr(frame.writer(program.functions[0]), "replicas", False)
-    module = frame.module(program.functions)
-    private = (
-        view.operation.get_asm(use_local_scope=True, assume_verified=True)
-        for view in module.body
-        if "sym_visibility" in view.attributes
-        and view.attributes["sym_visibility"].value != "public"
-    )
-    return Surroundings("\n".join(private), replicas)
+    return Surroundings(frame.private_symbols(program.functions), replicas)
 
 
 @functools.lru_cache(256)

@@ -11,7 +11,10 @@ from eqsat.ir import Program
 _BYTECODE = b"ML\xefR"
 _BLANK = r"(?:\s|//[^\n]*+|/\*.*?\*/)*+"
 _EQS = re.compile(r"(?:\s|#[^\n]*+)*+(?:eqsat|mesh|size|sharded|def)\b")
-_HLO = re.compile(_BLANK + r"(?:HloModule|ENTRY)\b", re.DOTALL)
+# The first line is optional. Without it, the first `=` is an instruction's, as in `a = f32[`.
+_HLO = re.compile(
+    _BLANK + rf"(?:(?:HloModule|ENTRY)\b|(?:{_BLANK}[^=])*+{_BLANK}=[\s(]*\w+\[)", re.DOTALL
+)
 _HLO_DIALECT = re.compile(r'(?:hlo|sdy)\.[a-z_]+(?:"?\(| [^=])')
 _UPSTREAM_DIALECT = re.compile(r"\b(?:linalg|shard|tensor|arith|math|scf|memref|affine|cf)\.[a-z]")
 _EMPTY = re.compile(_BLANK + r"\Z", re.DOTALL)
@@ -52,8 +55,8 @@ def _read_text(text: str, source: str, dims: Mapping[str, int], mlir_opt: str | 
         from eqsat.formats.eqs import parser
 
         return parser.read(text, source, dims)
+    worker.start()  # its imports overlap with those below
     if _HLO.match(text):
-        worker.start()  # its imports overlap with these
         from eqsat.formats import hlo
 
         return hlo.read(text, source, dims)

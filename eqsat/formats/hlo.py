@@ -7,13 +7,13 @@ layouts and aliasing. Both are put back on the way out.
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from eqsat.errors import EqsatError, Unsupported
-from eqsat.formats import worker
+from eqsat.formats import hlo_shardings, worker
 from eqsat.formats.mlir.context import OLD_JAX, ir, parse
-from eqsat.formats.mlir.frame import MlirFrame
+from eqsat.formats.mlir.frame import MlirFrame, finished
 from eqsat.formats.stablehlo import module as stablehlo
 from eqsat.formats.stablehlo.shardy import attributes_of
 from eqsat.ir import Function, Program
@@ -37,49 +37,64 @@ class HloFrame:
     header: str | None = None
     parameters: Sequence[Tree] | None = None
     result: Tree = None
+    shardings: Mapping[int, str] = field(default_factory=dict)  # by the parameter's number
     format: str = FORMAT
     has_kernels: bool = False
 
     def write(self, functions: tuple[Function, ...]) -> str:
         if self.text is not None and functions == self.inner.read:
             return self.text
-        module = self.inner.module(functions)
-        attributes = module.operation.attributes
-        counts = {k: attributes[a].value for k, a in _COUNTS.items() if a in attributes}
-        for name in list(attributes):
-            if re.search("entry_computation|input_output_alias|spmd_", name):
-                del attributes[name]
-        if self.parameters is not None:
-            _nest(ir.SymbolTable(module.operation)["main"], self.parameters, self.result)
         located = any(function.locations for function in functions)
-        text = module.operation.get_asm(enable_debug_info=located)
+        filled = self.inner.filled(functions)
         try:
-            first, body = worker.call("stablehlo_to_hlo", text, located).split("\n", 1)
+            first, body = _to_hlo(filled, located, self.parameters, self.result)
         except Unsupported as why:
             raise Unsupported(f"it has no spelling in HLO: {_brief(why)}") from None
-        first += "".join(f", {key}={n}" for key, n in counts.items() if n > 1)
+        body = hlo_shardings.restored(body, self.shardings)
         return f"{self.header or first}\n{body.rstrip()}\n"
 
 
+@worker.isolated
+def _to_hlo(
+    filled: str, located: bool, parameters: Sequence[Tree] | None, result: Tree
+) -> tuple[str, str]:
+    """The first line, and the others."""
+    module = finished(filled, stablehlo.FORMAT)
+    attributes = module.operation.attributes
+    counts = {k: attributes[a].value for k, a in _COUNTS.items() if a in attributes}
+    for name in list(attributes):
+        if re.search("entry_computation|input_output_alias|spmd_", name):
+            del attributes[name]
+    if parameters is not None:
+        _nest(ir.SymbolTable(module.operation)["main"], parameters, result)
+    text = module.operation.get_asm(enable_debug_info=located)
+    first, body = worker.call("stablehlo_to_hlo", text, located).split("\n", 1)
+    return first + "".join(f", {key}={n}" for key, n in counts.items() if n > 1), body
+
+
 def read(text: str, source: str, dims: Mapping[str, int]) -> Program:
-    why = next((why for pattern, why in _LEFT_ALONE.items() if re.search(pattern, text)), None)
     try:
-        if why:
-            worker.call("hlo_interface", text)
-            note = f"left as it is: {why}; {_WANTED}"
-            return Program((), HloFrame(stablehlo.frame_for(()), text), False, (note,))
-        module = parse(worker.call("hlo_to_stablehlo", text), source)
-        header, parameters, result = worker.call("hlo_interface", text)
+        return _read(text, source, dict(dims))
     except Unsupported as problem:
         place = re.search(r"was parsing (\d+:\d+): error: (.*)", str(problem))
         newer = " (or the file needs a newer JAX)" * OLD_JAX
         cause = f"{place[1]}: {place[2]}" if place else f" XLA rejects it: {_brief(problem)}"
         raise EqsatError(f"{source}:{cause}{newer}") from None
+
+
+@worker.isolated
+def _read(text: str, source: str, dims: Mapping[str, int]) -> Program:
+    header, parameters, result = worker.call("hlo_interface", text)
+    bare, shardings = hlo_shardings.removed(text)
+    if why := next((why for pattern, why in _LEFT_ALONE.items() if re.search(pattern, bare)), None):
+        note = f"left as it is: {why}; {_WANTED}"
+        return Program((), HloFrame(stablehlo.frame_for(()), text), False, (note,))
+    module = parse(worker.call("hlo_to_stablehlo", bare), source)
     _restore(module, header, parameters)
     located = "source_line=" in text or "stack_frame_id=" in text
     program = stablehlo.read_module(module, module.operation.get_asm(), dims, located)
     assert isinstance(program.frame, MlirFrame)
-    frame = HloFrame(program.frame, text, header, parameters, result)
+    frame = HloFrame(program.frame, text, header, parameters, result, shardings)
     return Program(program.functions, frame, program.whole, program.notes)
 
 

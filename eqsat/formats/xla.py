@@ -22,6 +22,8 @@ from eqsat.formats import hlo_groups
 
 _hlo = import_module("jaxlib._hlo" if find_spec("jaxlib._hlo") else "jaxlib._jax")
 _H100 = b'device_description_str: "NVIDIA H100 80GB HBM3"\n'
+_CONSTANT = re.compile(r" constant\((?:[^()]++|\([^()]*+\))*+")
+_MINUS_ZERO = re.compile(r"-0(?![\w.])")
 _RUN_SECONDS = 120
 _PARTITIONING = "spmd-partitioner"  # a pipeline, which also holds what must run before
 
@@ -186,7 +188,7 @@ def stablehlo_to_hlo(text: str, located: bool) -> str:
     computation = _jax.mlir.mlir_module_to_xla_computation(text, False, False)
     options = _hlo.HloPrintOptions()
     options.print_large_constants, options.print_metadata = True, located
-    return str(computation.get_hlo_module().to_string(options))
+    return _with_signed_zeros(computation.get_hlo_module().to_string(options))
 
 
 def hlo_to_stablehlo(text: str) -> bytes:
@@ -197,9 +199,14 @@ def hlo_to_stablehlo(text: str) -> bytes:
             f"was parsing {line}:1: error: a constant's elements are left out;"
             " dump it with --xla_dump_large_constants=true"
         )
-    text = hlo_groups.without_device_orders(text)
+    text = _with_signed_zeros(hlo_groups.without_device_orders(text))
     proto = _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
     return bytes(_jax.mlir.hlo_to_stablehlo(proto))
+
+
+def _with_signed_zeros(hlo: str) -> str:
+    """XLA prints minus zero as ``-0``, which its own parser takes for the integer 0."""
+    return _CONSTANT.sub(lambda found: _MINUS_ZERO.sub("-0.0", found[0]), hlo)
 
 
 def partition(text: str, devices: int) -> bytes:

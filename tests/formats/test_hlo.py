@@ -65,7 +65,7 @@ def test_large_constants_are_written_whole_and_elided_ones_are_refused():
     [
         ("num_partitions=4", "is_scheduled=true", "compiled it already"),
         ("(xs, ys)", "(xs, ys), control-predecessors={x}", "compiled it already"),
-        ("parameter(1)\n  xs", "parameter(1), sharding={devices=[4,1]<=[4]}\n  xs", "partitioned"),
+        ("(xs, ys)", "(xs, ys), sharding={devices=[4,1]<=[4]}", "partitioned"),
         ("num_partitions=4", "replica_count=2, num_partitions=2", "both replicas and partitions"),
     ],
 )

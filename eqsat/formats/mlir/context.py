@@ -30,6 +30,9 @@ def new_context() -> Any:
     for dialect in (sdy, stablehlo, chlo):
         dialect.register_dialect(context)
     _mlirHlo.register_mhlo_dialect(context)
+    # jaxlib has quantized types but no way to register them, except by a pass that needs them.
+    with context, ir.Location.unknown():
+        run_passes(ir.Module.create(), "vhlo-legalize-to-stablehlo")
     return context
 
 

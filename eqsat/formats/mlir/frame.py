@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from eqsat.formats import worker
 from eqsat.formats.mlir.context import ir, parse, run_passes
 from eqsat.formats.mlir.writer import Writer
 from eqsat.ir import Function
@@ -46,16 +47,43 @@ class MlirFrame:
         if self.text is not None and functions == self.read:
             return self.text
         located = any(function.locations for function in functions)
-        return str(self.module(functions).operation.get_asm(enable_debug_info=located))
+        return _printed(self.filled(functions), self.format, located)
 
-    def module(self, functions: tuple[Function, ...]) -> Any:
-        """The verified module with these functions in it."""
+    def filled(self, functions: tuple[Function, ...]) -> str:
+        """The module with these functions in it, as StableHLO that nothing has verified."""
 
         def fill(found: re.Match[str]) -> str:
             function = functions[int(found[3])]
             names = found[1].replace(",", " ").split()
             return self.writer(function).block(function.body, names, found[2])
 
-        module = parse(_HOLE.sub(fill, self.template), "the module that eqsat wrote")
-        run_passes(module, "symbol-dce" + ",stablehlo-legalize-to-hlo" * (self.format == "mhlo"))
-        return module
+        return _HOLE.sub(fill, self.template)
+
+    def private_symbols(self, functions: tuple[Function, ...]) -> str:
+        """The text of what opaque ops in these functions may refer to."""
+        return _private_symbols(self.filled(functions), self.format)
+
+
+def finished(filled: str, format: str) -> Any:
+    """The verified module, in the format's dialect and without unused symbols. For the worker."""
+    module = parse(filled, "the module that eqsat wrote")
+    run_passes(module, "symbol-dce")
+    if format == "mhlo":
+        run_passes(module, "stablehlo-legalize-to-hlo")
+    return module
+
+
+@worker.isolated
+def _printed(filled: str, format: str, located: bool) -> str:
+    return str(finished(filled, format).operation.get_asm(enable_debug_info=located))
+
+
+@worker.isolated
+def _private_symbols(filled: str, format: str) -> str:
+    module = finished(filled, format)
+    return "\n".join(
+        view.operation.get_asm(use_local_scope=True, assume_verified=True)
+        for view in module.body
+        if "sym_visibility" in view.attributes
+        and view.attributes["sym_visibility"].value != "public"
+    )

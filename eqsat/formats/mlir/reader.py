@@ -1,6 +1,7 @@
 """MLIR blocks as values. A dialect's reader adds the ops it knows; the rest become opaque."""
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -30,6 +31,8 @@ from eqsat.ir import (
     parts,
 )
 from eqsat.ir.normalize import Normalizer
+
+_PER_AXIS = re.compile(r"^!quant\.[^,]*\{|^!quant\.[^,]*:\d+,")  # scales for each slice or block
 
 
 class Scope:
@@ -67,6 +70,7 @@ class Reader:
     def __init__(
         self, module: Any, mesh: Mesh, dims: Mapping[str, int], *, located: bool = False
     ) -> None:
+        self.module = module  # its ops are freed with it, even if they are still referred to
         self.symbols = ir.SymbolTable(module.operation)
         self.mesh, self.dims, self.located = mesh, dims, located
         self.normalize = Normalizer(mesh)
@@ -205,6 +209,8 @@ class Reader:
             return known
         if not isinstance(written, ir.RankedTensorType) or written.encoding is not None:
             return foreign(str(written))
+        if _PER_AXIS.search(str(written.element_type)):  # it would not fit another shape
+            return foreign(str(written))
         sizes = enumerate(written.shape)
         shape = tuple(n if n >= 0 else self.new_symbol(owner, d) for d, n in sizes)
         type = Type(shape, dtype(str(written.element_type)))
@@ -223,8 +229,10 @@ class Reader:
         if type.dtype.kind in ("complex", "other") or not type.elements:
             return None
         if attribute.is_splat:
-            return Constant.full(type, np.array(attribute.get_splat_value().value))
-        if type.dtype.numpy.isbuiltin == 1:
+            element = attribute.get_splat_value().value
+            if not math.isnan(element):  # whose bits would change on the way through a double
+                return Constant.full(type, np.array(element))
+        elif type.dtype.numpy.isbuiltin == 1:
             return Constant.of(type, np.array(attribute))
         # jaxlib has no buffer for bf16 and fp8, but prints all but the smallest tensors in hex.
         if (text := str(attribute)).startswith('dense<"0x'):

@@ -3,12 +3,14 @@
 import functools
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from eqsat.errors import EqsatError, Unsupported
+from eqsat.formats import worker
 from eqsat.formats.limits import outline
 from eqsat.formats.mlir.context import ir, parse, run_passes, stablehlo
 from eqsat.formats.mlir.frame import MlirFrame, hole, punch
@@ -16,7 +18,7 @@ from eqsat.formats.mlir.reader import find
 from eqsat.formats.mlir.writer import quoted, spell_type
 from eqsat.formats.stablehlo import shardy
 from eqsat.formats.stablehlo.groups import replica_groups
-from eqsat.formats.stablehlo.partition import partition
+from eqsat.formats.stablehlo.partition import partition, symbols
 from eqsat.formats.stablehlo.reader import StablehloReader
 from eqsat.formats.stablehlo.writer import StablehloWriter
 from eqsat.ir import (
@@ -47,27 +49,44 @@ _FRAGILE = re.compile(
 
 def read(text: str, source: str, dims: Mapping[str, int]) -> Program:
     """StableHLO, or MHLO, which is read as StableHLO and converted back when it is written."""
+    for partitioners in (("XLA", "Shardy"), ("XLA",)):
+        with suppress(worker.Aborted):  # partitioners do, even on valid programs
+            return _read(text, source, dict(dims), partitioners)
+    try:
+        return _read(text, source, dict(dims), ())
+    except worker.Aborted:
+        raise EqsatError(f"{source}: MLIR aborted while reading it") from None
+
+
+@worker.isolated
+def _read(text: str, source: str, dims: Mapping[str, int], partitioners: Sequence[str]) -> Program:
     module, code = parse(text, source), outline(text)
     located = " loc(" in code
     if _STABLEHLO_OP.search(code) or not _MHLO_OP.search(code):
-        return read_module(module, text, dims, located)
+        return read_module(module, text, dims, located, partitioners)
     try:
         run_passes(module, "hlo-legalize-to-stablehlo")
     except Unsupported as why:
         return _untouched(text, why, "mhlo")
-    program = read_module(module, text, dims, located)
+    program = read_module(module, text, dims, located, partitioners)
     assert isinstance(program.frame, MlirFrame)
     return replace(program, frame=replace(program.frame, format="mhlo"))
 
 
-def read_module(module: Any, text: str, dims: Mapping[str, int], located: bool) -> Program:
-    """A module that eqsat cannot model has no functions, and a note that says why."""
+def read_module(
+    module: Any, text: str, dims: Mapping[str, int], located: bool, partitioners: Sequence[str] = ()
+) -> Program:
+    """A module that eqsat cannot model has no functions, and a note that says why.
+
+    ``partitioners`` are those that have not aborted on it.
+    """
     try:
-        return _Module(module, text, dims, located).read()
+        return _Module(module, text, dims, located).read(partitioners)
     except Unsupported as why:
         return _untouched(text, why, FORMAT)
 
 
+@worker.isolated
 def read_regions(text: str) -> Program:
     """Only a module's manual computations, for when the shardings around them are not known."""
     module = _Module(parse(text, "<lowered>"), text, {}, located=True)
@@ -119,7 +138,7 @@ class _Module:
             stablehlo.ChannelHandle(x.attributes["channel_handle"]).handle for x in ends
         }
 
-    def read(self) -> Program:
+    def read(self, partitioners: Sequence[str]) -> Program:
         if "SPMDFullToShardShape" in self.code or "{devices=[" in self.code:
             raise Unsupported("it has GSPMD's shardings, and eqsat reads Shardy's")
         if any("sym_name" not in op.attributes or op.name == "builtin.module" for op in self.top):
@@ -137,17 +156,18 @@ class _Module:
             return self._regions(Unsupported("main is not its one public function"))
         (main,) = entries
         if function := self._only_region(main, mesh):
-            return self._enclosed(main, function, self.top)
+            return self._enclosed(main, function, symbols(self.top))
         try:
             if _FRAGILE.search(self.code):
                 raise Unsupported("it has effects or host memory")
-            function, called, others = partition(self.text, mesh, self.dims, self.located)
+            found = partition(self.text, mesh, self.dims, self.located, partitioners)
         except Unsupported as why:
             return self._regions(why)
-        meshes = [op for op in self.top if op.name == "sdy.mesh"]
-        program = self._enclosed(main, function, meshes + called)
-        others = {name: replace(f, donated=program.main.donated) for name, f in others.items()}
-        return replace(program, partitions=others)
+        meshes = symbols(op for op in self.top if op.name == "sdy.mesh")
+        program = self._enclosed(main, found.by_xla, meshes | found.called)
+        donated = program.main.donated
+        others = {name: replace(f, donated=donated) for name, f in found.others.items()}
+        return replace(program, partitions=others, notes=found.notes)
 
     def _reader(self, mesh: Mesh) -> StablehloReader:
         return StablehloReader(
@@ -184,6 +204,8 @@ class _Module:
         args = []
         for operand, layout, local in zip(region.operands, ins, inner.arguments, strict=True):
             type = reader.type(local.type)
+            if not type.is_tensor and any(layout):  # its global type cannot be worked out again
+                return None
             if (i := position.get(operand)) is None:
                 value = (
                     reader.constant(operand.owner.attributes["value"], type)
@@ -204,6 +226,8 @@ class _Module:
         if any(layout not in (None, outs[i]) for i, layout in claimed):
             return None
         body = reader.body(inner, args, [params[i] for i in range(len(params))])
+        if any(not x.type.is_tensor and any(s) for x, s in zip(body.results, outs, strict=True)):
+            return None
         return Function(
             "main",
             mesh,
@@ -213,14 +237,9 @@ class _Module:
             locations=reader.locations,
         )
 
-    def _enclosed(self, main: Any, function: Function, symbols: Sequence[Any]) -> Program:
+    def _enclosed(self, main: Any, function: Function, named: Mapping[str, str]) -> Program:
         function = replace(function, donated=_donated(main))
-        named = {op.attributes["sym_name"].value: op for op in symbols}
-        kept = [
-            op.get_asm(use_local_scope=True, assume_verified=True)
-            for name, op in named.items()
-            if name not in ("main", shardy.MESH)
-        ]
+        kept = [text for name, text in named.items() if name != shardy.MESH]
         signature = shardy.Signature.of(self.module, main)
         return Program(
             (function,), self._frame([function], shardy.enclose(function, signature, kept))
@@ -269,13 +288,15 @@ class _Module:
         return bool(re.search(r"handle = [1-9]|use_global_device_ids", self.code))
 
     def _ranks_named(self) -> int:
-        """One more than the highest rank in any group."""
+        """One more than the highest rank in any group, or what a gather's sizes imply."""
         symbols, highest = ir.SymbolTable(self.module.operation), 0
         for key in ("replica_groups", "source_target_pairs"):
             for op in find(self.module, lambda op, key=key: key in op.attributes):  # type: ignore[misc]
                 highest = max(
                     highest, np.max(replica_groups(op.attributes[key], symbols), initial=0)
                 )
+        if not highest:  # groups that are left empty hold every rank
+            highest = max(map(_group_size, find(self.module, _resizes)), default=1) - 1
         stated = any(key.startswith("mhlo.num_") for key in self.module.operation.attributes)
         if not highest and not stated and _RANKED_OP.search(self.code):
             raise Unsupported("it does not say how many devices it runs on")
@@ -283,6 +304,16 @@ class _Module:
         if not stated and f"hlo.{other}_id" in self.code:
             raise Unsupported(f"it does not say how many {other}s it runs on")
         return int(highest) + 1
+
+
+def _resizes(op: Any) -> bool:
+    return op.name in ("stablehlo.all_gather", "stablehlo.reduce_scatter")
+
+
+def _group_size(op: Any) -> int:
+    """How many ranks an all_gather or a reduce_scatter spans; 1 if its sizes do not tell."""
+    pairs = zip(op.operands[0].type.shape, op.results[0].type.shape, strict=True)
+    return max((int(max(pair) // min(pair)) for pair in pairs if min(pair) > 0), default=1)
 
 
 def _is_entry(function: Any) -> bool:

@@ -1,8 +1,8 @@
 """Per-device functions for a module that leaves partitioning to the compiler."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from eqsat.errors import Unsupported
 from eqsat.formats import worker
@@ -29,11 +29,19 @@ _CONVERT = (
 )
 
 
+class Partitions(NamedTuple):
+    by_xla: Function
+    called: dict[str, str]  # the text of the functions that it refers to
+    others: dict[str, Function]  # by the partitioner's name
+    notes: tuple[str, ...]
+
+
 def partition(
-    text: str, mesh: Mesh, dims: Mapping[str, int], located: bool
-) -> tuple[Function, list[Any], dict[str, Function]]:
-    """XLA's partition, the functions that it refers to, and other partitioners' by name."""
-    worker.start()
+    text: str, mesh: Mesh, dims: Mapping[str, int], located: bool, partitioners: Sequence[str]
+) -> Partitions:
+    """Call it in the worker: Shardy may abort."""
+    if not partitioners:
+        raise Unsupported("Shardy aborts while propagating its shardings")
     module = parse(text, "the module")
     run_passes(module, _PROPAGATE)
     main = ir.SymbolTable(module.operation)["main"]
@@ -53,21 +61,32 @@ def partition(
                 return Function("main", mesh, body, ins, outs, locations=reader.locations)
         raise Unsupported("the partitioner chose other shardings than Shardy propagates")
 
-    others = {}
-    with suppress(Unsupported):  # it lacks some ops
-        if OLD_JAX:
-            raise Unsupported("this JAX has no pipeline that converts to per-device form")
-        run_passes(module, _CONVERT.format(mesh.size))
-        function = read(module)
-        if all(op.local and "@" not in op.attributes for op in opaque_ops(function.body)):
-            others["Shardy"] = function
+    others, notes = {}, []
+    if "Shardy" not in partitioners:
+        notes.append("only XLA's partition is searched, because Shardy aborts on it")
+    elif not OLD_JAX:  # which has no pipeline that converts to per-device form
+        with suppress(Unsupported):  # it lacks some ops
+            run_passes(module, _CONVERT.format(mesh.size))
+            function = read(module)
+            if all(op.local and "@" not in op.attributes for op in opaque_ops(function.body)):
+                others["Shardy"] = function
     local = parse(worker.call("partition", text, mesh.size), "XLA's partitioned module")
     function = read(local)
     if any("mesh = @" in op.attributes for op in opaque_ops(function.body)):
         raise Unsupported("its partition has groups of devices that are not axes of the mesh")
     refers = any("@" in op.attributes for op in opaque_ops(function.body))
     called = [op.operation for op in local.body if refers and op.operation.name == "func.func"]
-    return function, called, others
+    return Partitions(function, symbols(called), others, tuple(notes))
+
+
+def symbols(ops: Iterable[Any]) -> dict[str, str]:
+    """The text of each op but ``main``, by its name. Unlike an op, text outlives its module."""
+    named = {op.attributes["sym_name"].value: op for op in ops}
+    return {
+        name: op.get_asm(use_local_scope=True, assume_verified=True)
+        for name, op in named.items()
+        if name != "main"
+    }
 
 
 def _complete(declared: Sequence[Sharding | None], types: Sequence[Any]) -> tuple[Sharding, ...]:

@@ -11,6 +11,7 @@ from eqsat import ir as I
 from eqsat.formats.mlir.context import ir, stablehlo
 from eqsat.formats.mlir.reader import Reader, Scope
 from eqsat.formats.mlir.symbols import DEFAULT_HINT
+from eqsat.formats.stablehlo.attributes import get, has_ordinary_order, is_annotated, understood
 from eqsat.formats.stablehlo.groups import replica_groups
 from eqsat.formats.stablehlo.spelling import GATHER, PLAIN, SCATTER
 from eqsat.ir import Axes, Block, Mesh, Reducer, Type, Value
@@ -61,7 +62,9 @@ class StablehloReader(Reader):
         if name in _IDENTITIES:
             return xs
         if len(attributes):
-            if _annotated(attributes):
+            if is_annotated(attributes):
+                return None
+            if name not in _ELEMENTWISE and not understood(name, attributes):
                 return None
         elif name in PLAIN and (head := self._heads.get((name, *[x.type for x in xs]))):
             return [head(*xs)]
@@ -81,7 +84,7 @@ class StablehloReader(Reader):
 
     def is_pure(self, name: str, op: Any) -> bool:
         if name == "stablehlo.custom_call":
-            return str(_get(op.attributes, "has_side_effect")) != "true"
+            return str(get(op.attributes, "has_side_effect")) != "true"
         if name == "stablehlo.composite":
             return _all_pure(self, self.symbols[op.attributes["decomposition"].value])
         return name.startswith(_PURE) and name not in _EFFECTS and "cstr_" not in name
@@ -111,16 +114,17 @@ class StablehloReader(Reader):
             xs = [self.normalize(I.broadcast(x, shape)) if shape and not x.shape else x for x in xs]
         if xs[-1].shape != xs[0].shape or len(xs) > 2:
             xs = [self.alike(x, dict(enumerate(xs[0].shape)), scope) for x in xs]
-        if all(x.dtype.kind not in ("complex", "other") for x in xs):
+        modelled = all(x.dtype.kind not in ("complex", "other") for x in xs)
+        if modelled and understood(name, attributes) and not _is_disputed(name, xs[0].dtype):
             if name == "stablehlo.convert":
                 return I.convert(xs[0], self.result(op).dtype)
             if name == "stablehlo.compare":
-                if "TOTALORDER" not in str(_get(attributes, "compare_type")):
+                if has_ordinary_order(attributes, xs[0].dtype):
                     direction = stablehlo.ComparisonDirectionAttr(
                         attributes["comparison_direction"]
                     )
                     return I.Compare(direction.value.lower())(*xs)
-            elif name in PLAIN and "result_accuracy" not in attributes:
+            elif name in PLAIN:
                 plain: Any = PLAIN[name]
                 if xs[-1].dtype.kind in plain.kinds:
                     value = PLAIN[name](*xs)
@@ -195,14 +199,14 @@ class StablehloReader(Reader):
 
     def _scatter(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
         # Unique indices make a scatter faster, and a rewrite could make them repeat.
-        plain = len(xs) == 3 and str(_get(a, "unique_indices")) != "true"
-        if not plain or _reducer(op, xs[0]) is not I.SUM or I.splat(xs[0]) != 0:
+        plain = len(xs) == 3 and str(get(a, "unique_indices")) != "true"
+        if not plain or _reducer(op, xs[0]) is not I.SUM or not _is_identity(xs[0], I.SUM):
             return None
         dims = _indexing(a["scatter_dimension_numbers"], SCATTER)
         return I.ScatterAdd(*dims, xs[0].shape)(*xs[1:])  # type: ignore[call-arg]
 
     def _dot_general(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
-        if "algorithm" in a or not _numeric(xs):
+        if not _numeric(xs):
             return None
         n = stablehlo.DotDimensionNumbers(a["dot_dimension_numbers"])
         contracting = tuple(n.lhs_contracting_dimensions), tuple(n.rhs_contracting_dimensions)
@@ -216,7 +220,7 @@ class StablehloReader(Reader):
         return dot(*xs) if _numeric(xs) else None
 
     def _convolution(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
-        reverses = "true" in str(_get(a, "window_reversal"))
+        reverses = "true" in str(get(a, "window_reversal"))
         if reverses or a["batch_group_count"].value != 1 or not _numeric(xs):
             return None
         n = stablehlo.ConvDimensionNumbers(a["dimension_numbers"])
@@ -227,10 +231,10 @@ class StablehloReader(Reader):
             (n.input_batch_dimension, n.input_feature_dimension, *n.input_spatial_dimensions),
             (*kernel, *n.kernel_spatial_dimensions),
             (n.output_batch_dimension, n.output_feature_dimension, *n.output_spatial_dimensions),
-            tuple(_get(a, "window_strides") or ones),
+            tuple(get(a, "window_strides") or ones),
             tuple((low, high) for low, high in padding),
-            tuple(_get(a, "lhs_dilation") or ones),
-            tuple(_get(a, "rhs_dilation") or ones),
+            tuple(get(a, "lhs_dilation") or ones),
+            tuple(get(a, "rhs_dilation") or ones),
             a["feature_group_count"].value,
             self.result(op).dtype,
             _precision(a),
@@ -238,8 +242,8 @@ class StablehloReader(Reader):
 
     def _reduce(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
         dims = tuple(sorted(a["dimensions"]))
-        reducer, dtype = _reducer(op, xs[0]), xs[0].dtype
-        if reducer and reducer.accepts(dtype) and I.splat(xs[1]) == reducer.identity(dtype):
+        reducer = _reducer(op, xs[0])
+        if reducer and reducer.accepts(xs[0].dtype) and _is_identity(xs[1], reducer):
             return I.reduce(xs[0], dims, reducer)
         (body,), captured = self.regions(op, scope)
         scalar = (isinstance(v.op, I.Elementwise | I.Param | I.Constant) for v in body.values)
@@ -322,18 +326,19 @@ _READERS: dict[str, Callable[[StablehloReader, Any, Any, list[Value], Scope], Re
 }
 
 
-def _get(attributes: Any, name: str) -> Any:
-    return attributes[name] if name in attributes else None  # noqa: SIM401 - it has no get
+def _is_disputed(name: str, dtype: I.DType) -> bool:
+    """XLA folds these on constants otherwise than it runs them: true + true is false there."""
+    return dtype is I.BOOL and name in ("stablehlo.add", "stablehlo.clamp")
 
 
-def _annotated(attributes: Any) -> bool:
-    """Whether the user told the compiler something about an op that a rewrite would lose."""
-    notes = _get(attributes, "mhlo.frontend_attributes")
-    return notes is not None and any(note.name != "is_spmd_generated" for note in notes)
+def _is_identity(x: Value, reducer: Reducer) -> bool:
+    """Bit for bit: -0.0 equals 0.0, but a sum that starts from it can end otherwise."""
+    element = I.splat(x)
+    return element is not None and element.tobytes() == reducer.identity(x.dtype).tobytes()
 
 
 def _has_channel(attributes: Any) -> bool:
-    handle = _get(attributes, "channel_handle")
+    handle = get(attributes, "channel_handle")
     return handle is not None and stablehlo.ChannelHandle(handle).handle > 0
 
 
@@ -347,7 +352,7 @@ def _tuples(attributes: Any, *names: str) -> list[Any]:
 
 def _precision(attributes: Any) -> tuple[str, ...]:
     each = tuple(
-        stablehlo.PrecisionAttr(p).value for p in _get(attributes, "precision_config") or ()
+        stablehlo.PrecisionAttr(p).value for p in get(attributes, "precision_config") or ()
     )
     return each if set(each) - {"DEFAULT"} else ()
 
@@ -355,6 +360,7 @@ def _precision(attributes: Any) -> tuple[str, ...]:
 def _indexing(attribute: Any, names: Sequence[str]) -> list[Any]:
     text = str(attribute)
     lists = dict(re.findall(r"(\w+) = \[(.*?)\]", text))
+    I.require(set(re.findall(r"(\w+) = ", text)) <= {*names, "index_vector_dim"}, "unknown field")
     vector = re.search(r"index_vector_dim = (\d+)", text)
     dims = [tuple(map(int, re.findall(r"\d+", lists.get(name, "")))) for name in names]
     return [*dims, int(vector[1]) if vector else 0]
@@ -373,6 +379,8 @@ def _reducer(op: Any, x: Value) -> Reducer | None:
         return None
     plain = PLAIN.get(ops[0].name)
     if not isinstance(plain, I.Combining) or set(ops[0].operands) != set(block.arguments):
+        return None
+    if _is_disputed(ops[0].name, x.dtype) or not understood(ops[0].name, ops[0].attributes):
         return None
     return plain.reducer if str(block.arguments[0].type.element_type) == x.dtype.name else None
 

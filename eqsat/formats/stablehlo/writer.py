@@ -40,6 +40,8 @@ class StablehloWriter(Writer):
 
     def known(self, value: Value) -> str | None:
         op, xs = value.op, value.args
+        if isinstance(op, I.Add) and value.dtype is I.BOOL:  # XLA would fold true + true to false
+            return self.op("stablehlo.or", xs, [value.type])
         if plain := _PLAIN.get(type(op)):
             return self.op(plain, xs, [value.type])
 
@@ -203,6 +205,8 @@ class StablehloWriter(Writer):
         return self.op(f"stablehlo.{op.name}", xs, results, ", ".join(attributes), regions)
 
     def _combine(self, reducer: Reducer, dtype: I.DType) -> str:
+        if reducer is I.SUM and dtype is I.BOOL:
+            reducer = Reducer.OR
         a, b, c, scalar = self.fresh(), self.fresh(), self.fresh(), f"tensor<{dtype}>"
         return (
             f"{{\n^bb0({a}: {scalar}, {b}: {scalar}):\n"
@@ -218,7 +222,7 @@ class StablehloWriter(Writer):
         return self.op("stablehlo.reduce", xs, [x.type for x in siblings], attributes, [body])
 
     def _lookup(self, op: I.RankTable) -> Value:
-        entries = np.array(op.table)[op.axes.positions(self.ranks)]
+        entries = np.array(op.table, op.dtype.numpy)[op.axes.positions(self.ranks)]
         table = I.Constant.of(Type((self.ranks,), op.dtype), entries)
         return I.reshape(I.DynamicSlice((1,))(table, *I.parts(_RANK[self.replicas]())), ())
 
