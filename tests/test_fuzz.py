@@ -1,23 +1,95 @@
-import runpy
+import os
+import signal
 from collections import Counter
-from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
 
 import eqsat
 from eqsat import ir
 from eqsat.formats.stablehlo.module import frame_for
-
-trial = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/fuzz.py"))["trial"]
-
-
-def test_random_programs_keep_their_meaning_under_random_costs():
-    outcomes = {seed: trial(seed) for seed in range(35, 65)}
-    assert {seed: fault for seed, (_, fault) in outcomes.items() if fault} == {}
-    assert Counter(outcome for outcome, _ in outcomes.values())["rewritten and equal"] >= 15
+from eqsat.rewrite import Equal, Tensor, rule
+from fuzzing import ir_trial, jax_trial, oracle, supervisor
+from fuzzing.reference import Rounding
+from fuzzing.source import FLOATS, Fidelity, Value
+from fuzzing.trial import Outcome
 
 
-def test_the_fuzzer_notices_a_wrong_rule():
-    wrong = runpy.run_path(str(Path(__file__).parent / "wrong_rules.py"))["gather_of_any_slice"]
-    assert any(trial(seed, rules=[wrong])[0] == "different" for seed in range(1, 50))
+def outcome(kind, seed, **options):
+    *_, last = kind.trial(seed, **options)
+    return last
+
+
+@pytest.mark.parametrize(("kind", "seeds"), [(ir_trial, range(35, 65)), (jax_trial, range(30, 38))])
+def test_random_programs_keep_their_meaning_under_random_costs(kind, seeds):
+    outcomes = {seed: outcome(kind, seed) for seed in seeds}
+    assert {seed: found for seed, found in outcomes.items() if found.is_fault} == {}
+    kinds = Counter(found.kind for found in outcomes.values())
+    assert kinds["rewritten and equal"] >= len(seeds) / 2
+
+
+@rule
+def sum_of_any_replicas(x: Tensor, axes: ir.Axes) -> Equal:
+    """Wrong where ranks differ, and only in floats, which the oracle allows some error."""
+    return Equal(ir.all_reduce(x, axes), x * axes.size, when=x.dtype.is_float, exact=False)
+
+
+@pytest.mark.parametrize("kind", [ir_trial, jax_trial])
+def test_the_fuzzer_notices_a_wrong_rule(kind):
+    found = (outcome(kind, seed, rules=[sum_of_any_replicas]) for seed in range(1, 50))
+    assert any(each.kind == "different" for each in found)
+
+
+def test_an_internal_error_under_jit_is_a_fault(monkeypatch):
+    monkeypatch.setattr("fuzzing.trial.RandomCosts.time", lambda self, work: {}["price"])
+    found = outcome(jax_trial, 32)
+    assert found.kind == "crashed" and "internal error" in found.detail
+
+
+@pytest.mark.parametrize(
+    ("dtype", "terms", "theirs", "ours", "is_wrong"),
+    [
+        ("f32", [1e6, 0.01, -1e6], 0.01, 0, False),  # another order
+        ("f32", [1, 0.01, -1], 0.01, 0, True),
+        ("bf16", [256, 1, -256], 1, 0, False),
+        ("bf16", [4, 1, -4], 1, 3, True),
+        ("f32", [1, np.nan, 2], np.nan, 3, True),
+        ("f32", [1, np.inf, 2], np.inf, np.nan, True),
+        ("f16", [6e4, 6e4, -6e4], 6e4, np.inf, False),  # the order decides
+        ("f16", [2e4, 2e4, -2e4], 2e4, np.inf, True),
+    ],
+)
+def test_a_sum_may_differ_only_as_its_order_explains(dtype, terms, theirs, ours, is_wrong):
+    terms, theirs, ours = (np.array([x], FLOATS[dtype]) for x in (terms, theirs, ours))
+    total = jax.jit(lambda number: Rounding(number).sum(dtype, lambda x: x.sum(1), terms))
+    value = Value("total", (1,), dtype, Fidelity.ROUNDED)
+    with jax.enable_x64(True), np.errstate(invalid="ignore"):
+        wrong = oracle.wrong_elements(value, theirs, ours, lambda n: np.asarray(total(n)))
+    assert wrong.tolist() == [is_wrong]
+
+
+def test_moved_floats_keep_every_bit_unless_xla_itself_lost_it():
+    moved = np.float32([1e-45, -0.0, -0.0, 1])
+    theirs, ours = np.float32([1e-45, -0.0, 0, 1]), np.float32([0, 0, -0.0, 1])
+    wrong = oracle.wrong_elements(Value("x", (4,), "f32"), theirs, ours, lambda _: moved)
+    assert wrong.tolist() == [True, True, False, False]
+
+
+def failing_trial(seed):
+    yield Outcome("jax.jit fails")
+    if seed == 0:
+        raise ValueError("no such op")
+    yield Outcome("crashed")
+    if seed == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    yield Outcome("unchanged")
+
+
+def test_a_failure_is_put_down_to_its_seed_and_stage_and_the_run_goes_on():
+    found = dict(supervisor.outcomes(failing_trial, range(3), jobs=1))
+    assert [found[seed].kind for seed in range(3)] == ["jax.jit fails", "crashed", "unchanged"]
+    assert "no such op" in found[0].detail and "status -9" in found[1].detail
 
 
 def test_a_bitwise_reduction_does_not_become_a_collective_that_xla_lacks():

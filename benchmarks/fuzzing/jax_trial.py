@@ -1,0 +1,78 @@
+"""One random JAX program, run under ``jax.jit`` and under ``eqsat.jit``."""
+
+import functools
+import random
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+import eqsat
+from eqsat.formats import eqs
+from eqsat.rewrite import Rule
+from fuzzing import inputs, oracle
+from fuzzing.grammar import random_program
+from fuzzing.reference import Rounding
+from fuzzing.source import Program
+from fuzzing.trial import Outcome, dearer, search_options
+
+Arrays = list[jax.Array]
+
+
+def trial(seed: int, show: bool = False, rules: Sequence[Rule] = ()) -> Iterator[Outcome]:
+    """Yields what it would mean if the process died now, and at last the outcome."""
+    yield Outcome("crashed", "while drawing the program")
+    program = random_program(seed)
+    options = search_options(seed, random.Random(f"options {seed}"), rules)
+    if show:
+        print(f"# {options['numerics']}\n{program}", flush=True)
+    with jax.enable_x64(program.x64):
+        sets = {style: inputs.draw(program, style, seed) for style in inputs.STYLES}
+        function = program.function()
+        plain = jax.jit(function)
+        yield Outcome("jax.jit fails")
+        theirs = _run(plain, sets)
+        yield Outcome("crashed", "under eqsat.jit")
+        optimized = eqsat.jit(function, **options)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", eqsat.NotOptimizedWarning)
+            ours = _run(optimized, sets)
+        said = "; ".join(str(w.message) for w in caught if w.category is eqsat.NotOptimizedWarning)
+        result = None if said else optimized.report(*sets["normal"])
+    if show and result:
+        print(f"# {result.rules}\n{eqs.text(result.program.functions)}", flush=True)
+    yield Outcome("crashed", "in the fuzzer's own reference")
+    if problem := next(_differences(program, sets, theirs, ours), None):
+        yield Outcome("different", f"{options['numerics']}, {problem}")
+    elif result is None:
+        yield Outcome("crashed" if "internal error" in said else "not optimized", said)
+    else:
+        yield dearer(result) or Outcome("rewritten and equal" if result.changed else "unchanged")
+
+
+def _run(function: Callable[..., Any], sets: dict[str, Arrays]) -> dict[str, Arrays]:
+    return {style: jax.block_until_ready(function(*arrays)) for style, arrays in sets.items()}
+
+
+def _differences(
+    program: Program, sets: dict[str, Arrays], theirs: dict[str, Arrays], ours: dict[str, Arrays]
+) -> Iterator[str]:
+    # Most programs agree bit for bit, so the reference is compiled and run only on demand.
+    reference = jax.jit(lambda number, *arrays: program.reference(Rounding(number))(*arrays))
+
+    @functools.cache
+    def sample(style: str, number: int) -> Arrays:
+        with jax.enable_x64(True):
+            arrays = jax.device_put(sets[style], jax.NamedSharding(program.mesh, jax.P()))
+            return jax.block_until_ready(reference(np.int32(number), *arrays))
+
+    def sampled(style: str, result: int, number: int) -> np.ndarray:
+        return np.asarray(sample(style, number)[result])
+
+    for style in sets:
+        for i, value in enumerate(program.results):
+            of_result = functools.partial(sampled, style, i)
+            if problem := oracle.difference(value, theirs[style][i], ours[style][i], of_result):
+                yield f"{style} inputs: {problem}"
