@@ -12,6 +12,7 @@ from eqsat.checking.equivalence import Verdict
 from eqsat.errors import EqsatError
 from eqsat.ir import Program
 from eqsat.rewrite import Numerics, Rule
+from eqsat.rewrite.partitions import objection
 from eqsat.rules import builtin
 
 
@@ -55,6 +56,10 @@ def _derived(program: Program, certificate: Certificate, equations: Equations) -
     for function, chain in zip(program.functions, certificate.chains, strict=True):
         start = (program.partitions or {}).get(chain.partitioner or "", function)
         demand(start.body == chain.start, "it starts from a program other than the first")
+        if start is not function:
+            why = objection(start, function)
+            demand(why is None, f"it rests on {chain.partitioner}'s partition, unsound here: {why}")
+            equations.allow(False, f"{chain.partitioner}'s partition")
         functions.append(start.with_body(follow(start.body, chain.moves, equations)))
     return program.with_functions(*functions)
 

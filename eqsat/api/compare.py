@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -23,7 +23,7 @@ from eqsat.api.writing import write
 from eqsat.cost import Cost, CostModel, Kernel, Transfer, Work, estimate
 from eqsat.costmodels import MODELS, Measured
 from eqsat.errors import EqsatError
-from eqsat.ir import Block, Nested, Program, Value
+from eqsat.ir import Program, nested_values
 from eqsat.report import comparison as report
 from eqsat.search.memory import tradeoffs
 from eqsat.search.optimize import CLEAR_GAIN
@@ -197,7 +197,7 @@ class Saturated:
     def _candidates(self, models: Iterable[CostModel]) -> list[Program]:
         """The input and each model's find. Models that weigh the work alike share an extraction."""
         first, found = self.first, [self.first.input, self.first.program]
-        heads = Counter(v.head for x in found for f in x.functions for v in _values(f.body))
+        heads = Counter(v.head for x in found for f in x.functions for v in nested_values(f.body))
         work = [(piece, count) for head, count in heads.items() for piece in estimate(head)]
         seen: list[tuple[bool, list[float]]] = []
         for model in (first.settings.model, *models):
@@ -270,13 +270,6 @@ def _models(
     if not models:
         raise EqsatError("there is nothing to compare: give at least one model and one hardware")
     return models
-
-
-def _values(block: Block) -> Iterator[Value]:
-    for value in block.values:
-        yield value
-        for region in value.op.regions if isinstance(value.op, Nested) else ():
-            yield from _values(region)
 
 
 def _alike(work: Sequence[tuple[Work, int]], a: Sequence[float], b: Sequence[float]) -> bool:

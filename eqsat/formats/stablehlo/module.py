@@ -258,7 +258,8 @@ class _Module:
             functions.append(
                 Function(f"region{index}", mesh, body, ins, outs, locations=reader.locations)
             )
-        note = f"only its shard_map regions are optimized; it is not partitioned because {why}"
+        done = "only its shard_map regions are optimized" if functions else "left as it is"
+        note = f"{done}; it is not partitioned because {why}"
         frame = self._frame(functions, punch(self.module, blocks))
         return Program(tuple(functions), frame, whole=False, notes=(note,))
 

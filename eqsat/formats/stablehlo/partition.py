@@ -15,10 +15,10 @@ from eqsat.ir import (
     Block,
     Function,
     Mesh,
-    Nested,
     Opaque,
     Sharding,
     global_type,
+    nested_values,
     sharded_parameters,
 )
 
@@ -96,7 +96,4 @@ def _complete(declared: Sequence[Sharding | None], types: Sequence[Any]) -> tupl
 
 
 def opaque_ops(block: Block) -> list[Opaque]:
-    """Those of a block and of the regions in it."""
-    nested = [value.op for value in block.values if isinstance(value.op, Nested)]
-    inner = [found for op in nested for region in op.regions for found in opaque_ops(region)]
-    return [op for op in nested if isinstance(op, Opaque)] + inner
+    return [value.op for value in nested_values(block) if isinstance(value.op, Opaque)]

@@ -4,7 +4,7 @@ A region is closed: whatever it uses from outside is an operand of its op.
 """
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -55,6 +55,14 @@ class Nested(Op, abstract=True):
 
     def with_regions(self, *regions: Block) -> Self:
         return replace(self, regions=regions)
+
+
+def nested_values(block: Block) -> Iterator[Value]:
+    """A block's values, each followed by those of its op's regions."""
+    for value in block.values:
+        yield value
+        for region in value.op.regions if isinstance(value.op, Nested) else ():
+            yield from nested_values(region)
 
 
 class While(Nested):

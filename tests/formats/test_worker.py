@@ -1,0 +1,97 @@
+"""No input ends the caller's process."""
+
+import functools
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import P, lax
+
+import eqsat
+from eqsat import ir
+from eqsat.formats import worker
+from eqsat.formats.mlir.context import OLD_JAX
+
+GRID = jax.sharding.Mesh(np.reshape(jax.devices(), (2, 4)), ("x", "y"))
+X = jax.device_put(jnp.arange(2048.0).reshape(64, 32), jax.NamedSharding(GRID, P("x", "y")))
+
+
+def thin_slice(x):
+    return 2 * x[:, :1][:, ::2]
+
+
+def command(*args):
+    return subprocess.run(
+        [sys.executable, "-m", "eqsat", *map(str, args)], capture_output=True, text=True
+    )
+
+
+@pytest.mark.skipif(OLD_JAX, reason="this JAX has only XLA's partitioner")
+def test_jit_runs_unchanged_and_warns_where_shardy_aborts():
+    with pytest.warns(eqsat.NotOptimizedWarning, match="Shardy aborts"):
+        np.testing.assert_array_equal(eqsat.jit(thin_slice)(X), thin_slice(X))
+
+
+def test_an_op_of_an_unknown_dialect_in_a_global_program_is_kept(tmp_path):
+    text = jax.jit(lambda x: jnp.tanh(x).sum(0)).lower(X).as_text()
+    tanh = "stablehlo.tanh %arg0 : tensor<64x32xf32>"
+    text = text.replace(tanh, '"vendor.op"(%arg0) : (tensor<64x32xf32>) -> tensor<64x32xf32>')
+    (tmp_path / "in.mlir").write_text(text)
+    done = command("optimize", tmp_path / "in.mlir", "-o", tmp_path / "out.mlir")
+    assert done.returncode == 0 and "left as it is" in done.stdout
+    assert "vendor.op" in text and (tmp_path / "out.mlir").read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("number", "error"),
+    [
+        (signal.SIGABRT, worker.Aborted),
+        (signal.SIGSEGV, worker.Aborted),
+        (signal.SIGKILL, ChildProcessError),  # not the input's doing, so hosts may disagree
+    ],
+)
+def test_the_call_after_a_crash_gets_a_new_worker(number, error):
+    before = worker._ask("test", os.getpid)
+    with pytest.raises(error):
+        worker._ask("test", functools.partial(signal.raise_signal, number))
+    assert worker._ask("test", os.getpid) not in (before, os.getpid())
+
+
+def test_a_forked_caller_gets_a_worker_of_its_own():
+    script = """
+import os
+from eqsat.formats import worker
+first = worker._ask("read", os.getpid)
+if os.fork() == 0:
+    os._exit(worker._ask("read", os.getpid) == first)
+assert os.wait()[1] == 0 and worker._ask("read", os.getpid) == first
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_deep_program_passes_between_processes():
+    (x,) = params = ir.parameters([ir.Type((4,), ir.dtype("f32"))])
+    for _ in range(20_000):
+        x = -x
+    block = ir.Block(params, (x,))
+    assert pickle.loads(pickle.dumps(block)) == block
+
+
+def test_functions_that_an_opaque_op_calls_outlive_the_partitioned_module():
+    def shifted(x):
+        shift = functools.partial(lax.ppermute, axis_name="x", perm=[(0, 1), (1, 0)])
+        both = {"in_specs": P("x", "y"), "out_specs": P("y", "x"), "mesh": GRID}
+        return jnp.tanh(jax.shard_map(lambda v: shift(v).T, **both)(x))
+
+    program = eqsat.load(jax.jit(shifted).lower(X))
+    written = replace(program.frame, text=None).write(program.functions)
+    (called,) = re.findall(r"call (@[\w.]+)", written)
+    assert f"func.func private {called}(" in written
