@@ -68,6 +68,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 141
         print(f"eqsat: {problem}", file=sys.stderr)
         return 2
+    except MemoryError:
+        print("eqsat: there is not enough memory for this input", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         return interrupt.STATUS
     except Exception:

@@ -75,6 +75,8 @@ def _to_hlo(
 def read(text: str, source: str, dims: Mapping[str, int]) -> Program:
     try:
         return _read(text, source, dict(dims))
+    except worker.Aborted:
+        raise
     except Unsupported as problem:
         place = re.search(r"was parsing (\d+:\d+): error: (.*)", str(problem))
         newer = " (or the file needs a newer JAX)" * OLD_JAX

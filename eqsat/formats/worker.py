@@ -22,6 +22,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 from eqsat.errors import EqsatError, Unsupported
 
 _FLAGS = "--xla_dump_large_constants=true"  # partitions are read from a dump
+_ABORTED = "MLIR or XLA aborted on it"
 _KILLED = "the process that runs MLIR and XLA was killed, perhaps for lack of memory"
 _PICKLE_DEPTH = 5000  # for regions that nest as deeply as is allowed
 # Partitioning forks, which a process that has run a program cannot do, so each has its own lane.
@@ -92,7 +93,7 @@ def _ask(lane: str, job: Callable[[], Any]) -> Any:
             killed = process.wait() == -signal.SIGKILL
             _stop(lane)
             # An abort follows from the input, so all hosts of a job meet it. A kill does not.
-            raise ChildProcessError(_KILLED) if killed else Aborted("XLA aborted") from None
+            raise ChildProcessError(_KILLED) if killed else Aborted(_ABORTED) from None
         except BaseException:
             _stop(lane)  # its answer would be taken for the next call's
             raise

@@ -75,7 +75,7 @@ def test_what_cannot_be_rewritten_safely_comes_back_as_it_was(old, new, note):
 
 
 def test_a_module_on_which_xla_aborts_gives_an_error_and_the_next_is_read():
-    with pytest.raises(EqsatError, match=r"^<text>: XLA rejects it: XLA aborted"):
+    with pytest.raises(EqsatError, match=r"^<text>: MLIR or XLA aborted on it"):
         eqsat.load("HloModule m\nENTRY e {\n a = f32[] parameter(1)\n}")
     assert eqsat.load(HLO).main.mesh.size == 4
 
@@ -97,3 +97,49 @@ def test_a_dump_after_partitioning_gets_cheaper_and_keeps_its_header(shared):
     text = str(result.program)
     assert text.partition("\n")[0] == path.read_text().partition("\n")[0]
     assert eqsat.check(path, text).exit_code == 0
+
+
+def test_the_first_line_may_be_missing():
+    body = HLO[HLO.index("sum {") :].replace("replica_groups={}", "replica_groups={{0,1,2,3}}")
+    for text in (body, f"// saved by hand\n\n{body}"):
+        result = eqsat.optimize(text, cost="bytes")
+        assert result.input.frame.format == "hlo"
+        assert str(result.program).count(" all-reduce(") == 1
+
+
+SHARDED = "sharding={devices=[4,1]<=[4]}"
+IN_TUPLE = "sharding={{replicated}, {devices=[2,1,2]<=[4] last_tile_dim_replicate}}"
+
+
+@pytest.mark.parametrize("sharding", [SHARDED, "sharding={replicated}"])
+def test_partitioned_hlo_is_optimized_and_keeps_the_shardings_of_its_parameters(sharding):
+    given = HLO.replace("parameter(1)\n  xs", f"parameter(1), {sharding}\n  xs")
+    text = str(eqsat.optimize(given, cost="bytes").program)
+    assert text.count(" all-reduce(") == 1 and text.count("sharding=") == 1
+    assert f"parameter(1), {sharding}" in text
+    assert eqsat.load(text).whole and eqsat.check(given, text).exit_code == 0
+
+
+def test_a_parameter_that_is_a_tuple_keeps_its_shardings():
+    given = NESTED.replace("parameter(1)\n  i", f"parameter(1), {IN_TUPLE}\n  i")
+    given = given.replace("replica_count=2", "num_partitions=4").replace(
+        "replica_groups={}", "channel_id=1, replica_groups={{0,1,2,3}}, use_global_device_ids=true"
+    )
+    text = str(eqsat.optimize(given, cost="bytes").program)
+    assert text.count(" all-reduce(") == 1 and f"parameter(1), {IN_TUPLE}" in text
+
+
+def test_a_global_program_with_shardings_only_on_its_parameters_is_not_taken_for_partitioned():
+    text = f"""HloModule m, num_partitions=4
+ENTRY main {{
+  x = f32[8,2] parameter(0), {SHARDED}
+  ROOT y = f32[8,2] negate(x)
+}}
+"""
+    program = eqsat.load(text)
+    assert not program.functions and "partitioned" in program.notes[0]
+
+
+def test_a_train_step_among_xlas_benchmarks_is_read(shared):
+    program = eqsat.load(shared / "upstream/xla_benchmarks/hlo_llama31_405b_bf16_16x8.hlo")
+    assert program.whole and eqsat.cost(program).collectives > 0

@@ -313,3 +313,12 @@ for dialect, library in dict(sdy="sdy", stablehlo="stablehlo", chlo="chlo", mhlo
     assert all(name[0] == "_" or hasattr(python, name) for name in dir(native)), dialect
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_module_that_names_no_ranks_has_as_many_as_its_gather_joins():
+    text = """func.func @main(%x: tensor<2x2xui4>) -> tensor<2x8xui4> {
+      %0 = "stablehlo.all_gather"(%x) {all_gather_dim = 1 : i64,
+        replica_groups = dense<> : tensor<0x0xi64>} : (tensor<2x2xui4>) -> tensor<2x8xui4>
+      return %0 : tensor<2x8xui4>
+    }"""
+    assert eqsat.load(text).main.mesh.size == 4

@@ -95,3 +95,9 @@ def test_functions_that_an_opaque_op_calls_outlive_the_partitioned_module():
     written = replace(program.frame, text=None).write(program.functions)
     (called,) = re.findall(r"call (@[\w.]+)", written)
     assert f"func.func private {called}(" in written
+
+
+def test_an_exception_in_the_parser_is_an_error_that_names_the_file():
+    dims = "#stablehlo.conv<[b, f, 99999999999]x[i, o, 0]->[b, f, 0]>"
+    with pytest.raises(eqsat.EqsatError, match=r"^<text>:"):
+        eqsat.load(f"module attributes {{a.dims = {dims}}} {{}}")

@@ -42,6 +42,8 @@ def parse(text: str | bytes, source: str) -> Any:
         return ir.Module.parse(text, new_context())
     except ir.MLIRError as error:
         raise EqsatError(_describe(error, source)) from None
+    except ValueError as error:  # one of C++'s, as for a size that no list can have
+        raise EqsatError(f"{source}: MLIR cannot read it: {error}") from None
 
 
 def run_passes(module: Any, pipeline: str) -> None:

@@ -52,10 +52,7 @@ def read(text: str, source: str, dims: Mapping[str, int]) -> Program:
     for partitioners in (("XLA", "Shardy"), ("XLA",)):
         with suppress(worker.Aborted):  # partitioners do, even on valid programs
             return _read(text, source, dict(dims), partitioners)
-    try:
-        return _read(text, source, dict(dims), ())
-    except worker.Aborted:
-        raise EqsatError(f"{source}: MLIR aborted while reading it") from None
+    return _read(text, source, dict(dims), ())
 
 
 @worker.isolated

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from eqsat.errors import Unsupported
+from eqsat.formats import worker
 from eqsat.formats.mlir.reader import find
 from eqsat.formats.mlir.writer import array, quoted, spell_type
 from eqsat.formats.upstream.emit import Ref
@@ -54,6 +55,11 @@ class UpstreamFrame:
 
 def read(text: str, source: str, dims: Mapping[str, int], mlir_opt: str | None = None) -> Program:
     """``mlir_opt`` is the program that reads custom syntax; by default, the one on PATH."""
+    return _read(text, source, dict(dims), find_mlir_opt(mlir_opt))
+
+
+@worker.isolated
+def _read(text: str, source: str, dims: Mapping[str, int], mlir_opt: str | None) -> Program:
     listing = Listing(text, source, mlir_opt)
     scatter = "scatter_dim" if "scatter_dim" in text else "scatter_axis"
     functions, holes, notes = [], [], []

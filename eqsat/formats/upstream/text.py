@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.errors import EqsatError, Unsupported
+from eqsat.formats import worker
 from eqsat.formats.mlir.context import ir, parse
 
 # jaxlib's verifier rejects a call inside an op that it does not know, so calls get an alias.
@@ -32,7 +33,7 @@ def find_mlir_opt(given: str | None) -> str | None:
     """The one that is given, or else ``mlir-opt`` or the newest ``mlir-opt-NN`` on PATH."""
     if given is not None:
         if found := shutil.which(given):
-            return found
+            return str(Path(found).absolute())  # the worker has its own working directory
         raise EqsatError(f"{given}: no such program, but it was given as mlir-opt")
     paths = (path for folder in os.get_exec_path() for path in Path(folder).glob("mlir-opt-*"))
     versions = {int(number) for path in paths if (number := path.name[9:]).isdecimal()}
@@ -67,7 +68,7 @@ class Syntax:
         )
         generic = _with_listed_booleans(generic)
         if self.mlir_opt is None:
-            parse(_aliased(generic), source)
+            _verify(_aliased(generic), source)
             return generic.replace(f'"{CALL}"(', '"func.call"(')
         generic = generic.replace(f'"{CALL}"(', '"func.call"(')
         try:
@@ -79,11 +80,16 @@ class Syntax:
             return run_mlir_opt(self.mlir_opt, renamed, source, *flags)
 
 
+@worker.isolated
+def _verify(text: str, source: str) -> None:
+    parse(text, source)
+
+
 class Listing:
-    """A module, and its text in generic form, in which each op starts a line."""
+    """A module, and its text in generic form, in which each op starts a line. For the worker."""
 
     def __init__(self, text: str, source: str, mlir_opt: str | None) -> None:
-        self.syntax = Syntax('"func.func"' not in text, find_mlir_opt(mlir_opt))
+        self.syntax = Syntax('"func.func"' not in text, mlir_opt)
         if self.syntax.mlir_opt and self.syntax.custom:
             text = run_mlir_opt(self.syntax.mlir_opt, text, source, "--mlir-print-op-generic")
         try:
