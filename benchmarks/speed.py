@@ -12,7 +12,6 @@ import timeit
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +20,6 @@ import eqsat
 from benchmarks import harness, workloads
 from benchmarks.harness import command, compile_for_h100, timed
 from benchmarks.workloads import base, inference, training
-from eqsat.formats.stablehlo import module as stablehlo
 
 REPEATS = 5  # of short measurements, whose median is shown
 
@@ -57,31 +55,22 @@ def process(options):
 
 
 def in_process(options):
-    """Text to text in one process. The last ratio leaves out partitioning."""
+    """Text to text in one process. Reading includes partitioning."""
     str(eqsat.optimize(workloads.text("auto_lora_row")).program)  # imports, and starts the worker
-    print(f"{'':28}{'eqsat':>7}{'XLA':>7}{'ratio':>7}{'rest':>7}  seconds by phase")
-    ratios, total, spent = {}, Counter(), Counter()
-
-    def partition(*args, real=stablehlo.partition):
-        spent["partition"], result = timed(real, *args)
-        return result
-
+    print(f"{'':28}{'eqsat':>7}{'XLA':>7}{'ratio':>7}  seconds by phase")
+    ratios, total = {}, Counter()
     for name in harness.select(options.programs):
-        text = workloads.text(name)
-        spent.clear()
-        with mock.patch.object(stablehlo, "partition", partition):
-            ours, result = timed(eqsat.optimize, text)
-        spent["write"], _ = timed(str, result.program)
-        spent.update(result.seconds)
-        spent["read"] -= spent["partition"]
-        ours, xla = ours + spent["write"], compile_for_h100(result.input).seconds
-        ratios[name] = whole, rest = ours / xla, (ours - spent["partition"]) / xla
-        print(f"{name:28}{ours:7.2f}{xla:7.2f}{whole:6.2f}x{rest:6.2f}x  {phases(spent)}")
+        ours, result = timed(eqsat.optimize, workloads.text(name))
+        write, _ = timed(str, result.program)
+        spent = result.seconds | {"write": write}
+        ours, xla = ours + write, compile_for_h100(result.input).seconds
+        ratios[name] = ours / xla
+        print(f"{name:28}{ours:7.2f}{xla:7.2f}{ours / xla:6.2f}x  {phases(spent)}")
         total.update(spent)
-    whole, rest = map(statistics.geometric_mean, zip(*ratios.values(), strict=True))
-    print(f"{'geometric mean':42}{whole:6.2f}x{rest:6.2f}x  {phases(total)}")
+    mean = statistics.geometric_mean(ratios.values())
+    print(f"{'geometric mean':42}{mean:6.2f}x  {phases(total)}")
     worst = max(ratios, key=ratios.get)
-    print(f"worst: {worst}, {ratios[worst][0]:.2f}x")
+    print(f"worst: {worst}, {ratios[worst]:.2f}x")
 
 
 def scaling(options):

@@ -142,4 +142,4 @@ ENTRY main {{
 
 def test_a_train_step_among_xlas_benchmarks_is_read(shared):
     program = eqsat.load(shared / "upstream/xla_benchmarks/hlo_llama31_405b_bf16_16x8.hlo")
-    assert program.whole and eqsat.cost(program).collectives > 0
+    assert program.whole and eqsat.price(program).collectives > 0
