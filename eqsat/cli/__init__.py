@@ -13,7 +13,7 @@ import sys
 from collections.abc import Sequence
 
 from eqsat import __version__
-from eqsat.cli import interrupt, outputs
+from eqsat.cli import files, interrupt, outputs
 from eqsat.errors import EqsatError
 
 COMMANDS = (
@@ -55,6 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         atexit.register(gc.freeze)
         interrupt.watch()
     try:
+        files.start_worker(options)
         outputs.refuse_mistakes(options)
         status = int(options.run(options))
         print(end="", flush=True)  # so that a failure to write is caught here

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eqsat.api.writing import STANDARD_STREAM
+from eqsat.formats import worker
 
 if TYPE_CHECKING:
     from eqsat.ir import Program
@@ -37,6 +38,12 @@ def add_format_option(parser: argparse.ArgumentParser, *, required: bool = False
         required=required,
         help="the output's format" + "; default: the input's" * (not required),
     )
+
+
+def start_worker(options: argparse.Namespace) -> None:
+    """Start it before the command's own imports, so that the two overlap. `.eqs` needs none."""
+    if hasattr(options, "mlir_opt") and not str(options.input).endswith(".eqs"):
+        worker.start()
 
 
 def read(path: str | bytes, options: argparse.Namespace) -> "Program":
