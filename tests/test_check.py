@@ -129,8 +129,9 @@ def test_exact_numerics_see_the_sign_of_zero():
     assert eqsat.check(a, b, numerics="exact").reason.endswith("(special inputs)")
 
 
-def test_only_large_inputs_show_a_missing_clip():
-    assert eqsat.check(eqs("minimum(x, 6)"), eqs("x")).reason.endswith("(large inputs)")
+def test_a_missing_clip_shows_whatever_the_seed():
+    for seed in range(8):
+        assert eqsat.check(eqs("minimum(x, 60)"), eqs("x"), seed=seed).outcome == "different"
 
 
 def test_only_ties_tell_lt_from_le():

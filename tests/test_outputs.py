@@ -96,7 +96,7 @@ def test_a_late_failure_changes_no_file(command, step, problem, untouched, monke
 
 @pytest.mark.parametrize("outcome", ["different", "cannot tell"])
 def test_a_check_that_does_not_pass_changes_no_file(outcome, untouched, monkeypatch, capsys):
-    monkeypatch.setattr("eqsat.cli.optimize._check", lambda *_: Verdict(outcome, ""))
+    monkeypatch.setattr("eqsat.api.check_result.check_result", lambda *_: Verdict(outcome, ""))
     assert main(["optimize", "in.eqs", "-o", "in.eqs", "--certificate", "old", "--check"]) != 0
     assert "nothing was written" in capsys.readouterr().out and untouched()
 

@@ -1,5 +1,6 @@
 """Running programs, and comparing them by their results."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,10 +13,14 @@ from eqsat.backends import Job, PerRank, shards
 from eqsat.backends.job import Surroundings
 from eqsat.backends.size import too_large
 from eqsat.checking.align import compare_upstream
-from eqsat.checking.equivalence import Subject, Verdict, compare
+from eqsat.checking.as_written import Written, compare_as_written
+from eqsat.checking.equivalence import Verdict, compare
+from eqsat.checking.pair import Subject, signatures_differ
 from eqsat.errors import EqsatError, Unsupported
 from eqsat.ir import Array, Function, Program, Type
 from eqsat.rewrite import Numerics
+
+_EFFECTS = re.compile(r"has_side_effect = true|!stablehlo\.token")
 
 
 def run(
@@ -34,17 +39,11 @@ def run(
     for i, size in f.sizes.items():
         if any(x != int(size) for x in arguments[i]):
             raise EqsatError(f"input {i} is the size {size}, which is {int(size)} (set by dims=)")
-    if (
-        backend == "xla"
-        and program.frame.format == "stablehlo"
-        and program.whole
-        and f.in_shardings
-    ):
-        from eqsat.backends import xla
-
-        return xla.run_file(program, arguments)
-    job = Job(f.body, f.mesh.size, arguments, surroundings=_surroundings(program))
-    results = backends.run(job, backend).results
+    if backend == "xla" and f.in_shardings and _text(program) is not None:
+        results = _written(program).run(arguments).results
+    else:
+        job = Job(f.body, f.mesh.size, arguments, surroundings=_surroundings(program))
+        results = backends.run(job, backend).results
     if f.out_shardings is not None:
         return list(map(shards.join, results, f.out_shardings))
     return [np.array(x[0]) if len(x) == 1 else list(map(np.array, x)) for x in results]
@@ -68,6 +67,21 @@ def check(
         raise EqsatError(f"numerics is {' or '.join(Numerics)}, not {numerics!r}")
     backends.require_known(backend)
     first, second = load(a), load(b)
+    verdict = check_as_read(first, second, backend=backend, numerics=numerics, seed=seed)
+    if verdict.outcome == "different" or not (fits(first) and fits(second)):
+        return verdict
+    return verdict.and_also(check_as_written(first, second, seed))
+
+
+def check_as_read(
+    first: Program,
+    second: Program,
+    *,
+    backend: str = "numpy",
+    numerics: Numerics | str = Numerics.REASSOCIATE,
+    seed: int = 0,
+) -> Verdict:
+    """Compare the functions that eqsat read."""
     if not (first.whole and second.whole and first.functions):
         if str(first) == str(second):
             return Verdict("equal", "they are the same program")
@@ -96,6 +110,42 @@ def check(
             "equal", f"all {len(verdicts)} functions; in {worst.function}, {worst.reason}"
         )
     return worst
+
+
+def check_as_written(first: Program, second: Program, seed: int = 0) -> Verdict | None:
+    """Compare the files' own text on XLA. None if there is no such text, or no need to run it."""
+    if not all(program.whole and len(program.functions) == 1 for program in (first, second)):
+        return None
+    if "mlir" in (first.frame.format, second.frame.format):
+        return None
+    a, b = _written(first), _written(second)
+    if a.text == b.text or signatures_differ(a.function, b.function):
+        return None
+    try:
+        return replace(compare_as_written(a, b, seed), function=a.function.name)
+    except Unsupported as why:
+        if first.partitions is None and second.partitions is None:
+            return None
+        return Verdict("cannot tell", f"a global program must be run as it is written, but {why}")
+
+
+def _written(program: Program) -> Written:
+    text = _text(program)
+    if text is None or program.main.in_shardings is not None:
+        return Written(program.main, text, _surroundings(program))
+    from eqsat.backends import xla
+
+    return Written(program.main, text, xla.surroundings(program))
+
+
+def _text(program: Program) -> str | None:
+    """The program as a module that XLA may be given: one that does nothing but compute."""
+    if program.frame.format != "stablehlo" or not program.whole or len(program.functions) != 1:
+        return None
+    if not all(x.type.is_tensor and x.type.is_static for x in program.main.body.params):
+        return None
+    text = str(program)
+    return None if program.main.name != "main" or _EFFECTS.search(text) else text
 
 
 def _named(program: Program, name: str) -> Function:

@@ -9,7 +9,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from eqsat import ir
-from eqsat.backends.job import Deadlock, Effect, Job, Outcome
+from eqsat.backends.job import Deadlock, Effect, Endless, Job, Outcome
 from eqsat.errors import Unsupported
 from eqsat.ir import Array, Block, Head, Value
 
@@ -127,8 +127,10 @@ class Interpreter:
             if not (active := frozenset(rank for rank, goes in going.items() if goes)):
                 return state
             self.iterations += 1
-            if self.iterations > MAX_ITERATIONS:
-                raise Unsupported(f"its loops run more than {MAX_ITERATIONS:,} iterations")
+            if self.iterations > (
+                limit := min(MAX_ITERATIONS, self.job.iterations or MAX_ITERATIONS)
+            ):
+                raise Endless(f"its loops run more than {limit:,} iterations")
             after = self.block(body, state, active)
             state = [old | new for old, new in zip(state, after, strict=True)]
 

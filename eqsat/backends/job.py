@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from eqsat.errors import EqsatError
+from eqsat.errors import EqsatError, Unsupported
 from eqsat.ir import Array, Block
 
 PerRank: TypeAlias = list[Array]  # a tensor on each rank
@@ -28,6 +28,7 @@ class Job:
     ordered: bool = False  # sum each dot in a fixed order, which is slower
     surroundings: Surroundings = NO_SURROUNDINGS
     repeats: int = 0  # further runs to time, on the numpy and mpi backends
+    iterations: int | None = None  # a lower limit than usual for those of all its loops
 
 
 class Effect(NamedTuple):
@@ -41,6 +42,10 @@ class Outcome(NamedTuple):
     results: list[PerRank]
     effects: list[Effect]
     seconds: tuple[float, ...] = ()  # of the slowest process, in each repeat
+
+
+class Endless(Unsupported):
+    """The loops run for longer than a run may take."""
 
 
 class Deadlock(EqsatError):

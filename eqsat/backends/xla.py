@@ -12,7 +12,7 @@ from eqsat.formats.mlir.frame import MlirFrame, hole
 from eqsat.formats.mlir.writer import spell_type
 from eqsat.formats.stablehlo import shardy
 from eqsat.formats.stablehlo.writer import StablehloWriter
-from eqsat.ir import Array, Axes, Block, Function, Mesh, Type, Value
+from eqsat.ir import Axes, Block, Function, Mesh, Type, Value
 
 _LONGEST_CAUSE = 200
 
@@ -32,15 +32,25 @@ def module(block: Block, ranks: int, around: Surroundings) -> str:
     return (_replicated if around.replicas or ranks == 1 else _partitioned)(block, ranks, around)
 
 
-def run_file(program: ir.Program, inputs: Sequence[PerRank]) -> list[Array]:
-    """A sharded StableHLO file as it is written: neither eqsat's reader nor its partition enter."""
-    f = program.main
-    assert f.in_shardings is not None and f.out_shardings is not None
-    arguments = list(map(shards.join, inputs, f.in_shardings))
-    results = _call("execute_global", str(program), f.mesh.size, arguments)
+def run_text(
+    text: str, function: Function, around: Surroundings, inputs: Sequence[PerRank]
+) -> list[PerRank]:
+    """A StableHLO module as it is written: neither eqsat's reader nor its partition enter.
+
+    ``function`` is what eqsat read from it, and only says which block each rank holds.
+    """
+    ranks = function.mesh.size
+    if function.in_shardings is None or function.out_shardings is None:
+        if not around.replicas and ranks > 1:
+            raise Unsupported("XLA runs partitions only of a global program")
+        return _call("execute", text, 1, ranks, inputs)
+    arguments = list(map(shards.join, inputs, function.in_shardings))
+    results = _call("execute_global", text, ranks, arguments)
     return [
-        shards.join(held, sharding) if held[0].shape == x.shape else held[0]
-        for held, x, sharding in zip(results, f.body.results, f.out_shardings, strict=True)
+        held if held[0].shape == x.shape else shards.split(held[0], sharding, ranks)
+        for held, x, sharding in zip(
+            results, function.body.results, function.out_shardings, strict=True
+        )
     ]
 
 

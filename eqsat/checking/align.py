@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from eqsat import ir
-from eqsat.checking.equivalence import Subject, Verdict, compare
+from eqsat.checking.equivalence import Verdict, compare
+from eqsat.checking.pair import Subject
 from eqsat.ir import Block, Function, Size, Type, Value
 from eqsat.ir.nest import iteration_space, quotient
 

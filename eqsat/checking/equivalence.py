@@ -1,23 +1,31 @@
 """Whether two programs compute the same, judged by running both."""
 
-import functools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
 from eqsat import backends, ir
-from eqsat.backends import Job, Outcome, PerRank, shards
-from eqsat.backends.job import NO_SURROUNDINGS, Deadlock, Surroundings
+from eqsat.backends import Job, Outcome
+from eqsat.backends.job import Deadlock, Endless
 from eqsat.backends.size import too_large
-from eqsat.checking import inputs, tolerance
-from eqsat.checking.widen import is_float, widen, widen_array
+from eqsat.checking import inputs
+from eqsat.checking.branches import steering
+from eqsat.checking.branches.coverage import Branch, Coverage, Record
+from eqsat.checking.branches.decisions import TIE, Site
+from eqsat.checking.branches.watch import Watched
+from eqsat.checking.inputs import Trial
+from eqsat.checking.judge import Difference, Judge
+from eqsat.checking.pair import Pair, Subject, signatures_differ
 from eqsat.errors import Unsupported
-from eqsat.ir import Array, Function, Sharding, Type
 
-_SHAKES = 6
-_MARGIN = 10  # times what shaking changes, within which a difference proves nothing
+_MOST_AIMED = 24  # decisions that are steered at once
+_MOST_STEERED = 120  # runs with all elements at one threshold
+_MOST_FORCED = 12  # runs in a round; beyond that, each forces several branches
+_FORCING_ROUNDS = 4  # a forced branch may hold further decisions
+_SPARE_ITERATIONS = 1000
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,19 @@ class Verdict:
     rank: int | None = None
     index: tuple[int, ...] | None = None  # in the rank's own block
 
+    @classmethod
+    def of(cls, difference: Difference, trial: Trial) -> Self:
+        reason = f"{difference.reason} ({trial.name} inputs)"
+        return cls("different", reason, None, difference.result, difference.rank, difference.index)
+
+    def and_also(self, other: "Verdict | None") -> "Verdict":
+        """The verdict of two comparisons, the second of which may not have been made."""
+        if other is None or self.outcome == "different":
+            return self
+        if not other:
+            return self if other.outcome == self.outcome else other
+        return replace(self, reason=f"{self.reason}; {other.reason}") if self else self
+
     @property
     def exit_code(self) -> int:
         return ("equal", "different", "cannot tell").index(self.outcome)
@@ -42,29 +63,8 @@ class Verdict:
         return f"{self.outcome}: {self.reason}"
 
 
-@dataclass(frozen=True)
-class Subject:
-    """A function to compare, and how to run it."""
-
-    function: Function
-    exact: bool = False
-    backend: str = "numpy"
-    surroundings: Surroundings = NO_SURROUNDINGS
-
-    @functools.cached_property
-    def block(self) -> ir.Block:
-        return self.function.body if self.exact else widen(self.function.body)
-
-    @property
-    def ranks(self) -> int:
-        return self.function.mesh.size
-
-    def job(self, arguments: Sequence[PerRank]) -> Job:
-        return Job(self.block, self.ranks, arguments, self.exact, self.surroundings)
-
-
 def compare(a: Subject, b: Subject, seed: int = 0) -> Verdict:
-    if why := _signatures_differ(a.function, b.function):
+    if why := signatures_differ(a.function, b.function):
         return Verdict("different", why)
     try:
         if why := too_large(a.function, a.exact) or too_large(b.function, b.exact):
@@ -85,147 +85,150 @@ def compare(a: Subject, b: Subject, seed: int = 0) -> Verdict:
     return verdict
 
 
-def _signatures_differ(a: Function, b: Function) -> str | None:
-    whole = a.in_shardings is not None and b.in_shardings is not None
-    if not whole and a.mesh.size != b.mesh.size:
-        return f"they are for {a.mesh.size} and {b.mesh.size} ranks"
-    for what, first, second in zip(
-        ("argument", "result"), _signature(a, whole), _signature(b, whole), strict=True
-    ):
-        if len(first) != len(second):
-            return f"they have {len(first)} and {len(second)} {what}s"
-        for index, (x, y) in enumerate(zip(first, second, strict=True)):
-            if (x.concrete, x.dtype) != (y.concrete, y.dtype):
-                return f"{what} {index} is {x} in the first and {y} in the second"
-    return None
-
-
-def _signature(f: Function, whole: bool) -> Iterator[list[Type]]:
-    for values, shardings in ((f.body.params, f.in_shardings), (f.body.results, f.out_shardings)):
-        types = [x.type for x in values]
-        yield list(map(ir.global_type, types, shardings or ())) if whole else types
-
-
 class _Comparison:
     def __init__(self, a: Subject, b: Subject, seed: int) -> None:
-        self.a, self.b, self.rng = a, b, np.random.default_rng(abs(seed))
-        self.positive = inputs.under_roots(a.function.body)
-        self.open_loop = any(inputs.has_open_loop(x.function.body) for x in (a, b))
-        self.unstable: set[inputs.Trial] = set()  # on which rounding decides a result
-        self.unsettled = set(range(len(a.block.results)))
+        self.subjects, self.pair = (a, b), Pair(a.function, b.function, seed)
+        self.judge = Judge(self.pair, a, b)
+        self.coverage = Coverage(a.block, b.block)
+        self.sets = 0  # of inputs that agreed
+        self.iterations = 0  # the most that the loops ran on ordinary inputs
 
     def verdict(self) -> Verdict:
-        a, b = self.a, self.b
-        trials = inputs.TRIALS + (inputs.SPECIAL,) * (a.exact and not self.open_loop)
-        for trial in trials:
-            if self.open_loop and trial.integers is None:
-                trial = trial._replace(integers=100)
-            first, second = (x.job(xs) for x, xs in zip((a, b), self.draw(trial), strict=True))
-            try:
-                expected = backends.run(first, a.backend)
-            except Deadlock as hang:
-                raise Unsupported(f"the first would hang: {hang}") from None
-            try:
-                found = backends.run(second, b.backend)
-            except Deadlock as hang:
-                return Verdict("different", f"the second would hang: {hang}")
-            if (verdict := self.judge(trial, first, expected, found)) is not None:
-                return replace(verdict, reason=f"{verdict.reason} ({trial.name} inputs)")
-        if self.unsettled:
-            why = f"result {min(self.unsettled)} is never a number, or never stable under rounding"
+        for trial in self.trials():
+            if (difference := self.attempt(trial)) is not None:
+                return Verdict.of(difference, trial)
+        if why := self.judge.doubt():
             return Verdict("cannot tell", why)
-        how = "bit for bit" if a.exact else f"within {tolerance.TOLERANCE:g} in double precision"
+        if suspects := self.force():
+            for trial in self.steered([branch.record for branch in suspects]):
+                if (difference := self.attempt(trial)) is not None:
+                    return Verdict.of(difference, trial)
+            return Verdict("cannot tell", f"{suspects[0]}, and they differ when forced into it")
+        if owed := self.coverage.owed():
+            return Verdict("cannot tell", str(owed[0]))
+        b = self.subjects[1]
+        how = "bit for bit" if b.exact else "up to rounding in double precision"
         where = f"{b.ranks} rank{'s' * (b.ranks > 1)} ({b.backend})"
-        but = f"; in {len(self.unstable)}, a result that rounding decides is left out"
-        agree = f"{len(trials)} sets of inputs agree {how}, on {where}"
-        return Verdict("equal", agree + but * bool(self.unstable))
+        agree = f"{self.sets} sets of inputs agree {how}, on {where}"
+        if unstable := self.judge.unstable:
+            agree += f"; in {unstable}, elements that rounding decides are left out"
+        return Verdict("equal", agree)
 
-    def draw(self, trial: inputs.Trial) -> tuple[list[PerRank], list[PerRank]]:
-        """The arguments of each function."""
+    def trials(self) -> Iterator[Trial]:
+        """Each is chosen in view of the branches that those before it took."""
+        a, b = self.subjects
+        yield from inputs.TRIALS
+        if a.exact:
+            yield inputs.SPECIAL
+        yield from inputs.EDGES
+        yield from inputs.at_scales_of_constants(a.function.body, b.function.body)
+        unpaired = self.coverage.unpaired()
+        yield from self.steered(unpaired)
+        yield inputs.NAN
+        if unpaired:
+            yield from inputs.INFINITIES
+            yield from self.with_one_special_argument()
 
-        def tensor(type: Type, index: int) -> Array:
-            if index in self.a.function.sizes:
-                return np.full(type.concrete, int(self.a.function.sizes[index]), type.dtype.numpy)
-            x = inputs.draw(type, trial, self.rng, index in self.positive)
-            return x if self.a.exact else widen_array(x)
+    def steered(self, records: Sequence[Record]) -> Iterator[Trial]:
+        """Inputs around the thresholds of these decisions."""
+        coverage, rng = self.coverage, self.pair.rng
+        dtypes = [param.dtype for param in self.pair.a.body.params]
+        owing = {branch.record for branch in coverage.owed()}
+        records = sorted(records, key=lambda record: record not in owing)[:_MOST_AIMED]
+        wanted = dict.fromkeys(test for record in records for test in coverage.deciders(record))
+        aims = [
+            (coverage.records[which, aim.site], aim)
+            for which, subject in enumerate(self.subjects)
+            if (mine := [record.decision for record in wanted if record.which == which])
+            for aim in steering.aims(subject.block, mine)
+        ]
+        for _ in range(3 if aims else 0):
+            yield steering.mixed([aim for _, aim in aims], dtypes, rng)
+        tried: set[tuple[frozenset[int], float]] = set()
+        for record, aim in aims:
+            untied = isinstance(record.decision.op, ir.Compare) and TIE not in record.used
+            needed = {
+                test for branch in coverage.owed() for test in coverage.deciders(branch.record)
+            }
+            if (untied or record in needed) and (aim.moved, aim.number) not in tried:
+                tried.add((aim.moved, aim.number))
+                yield from steering.uniform(aim, dtypes, rng)
+            if self.sets > _MOST_STEERED:
+                return
 
-        both = self.a.function, self.b.function
-        lead = both[self.a.function.in_shardings is None]
-        arguments: tuple[list[PerRank], list[PerRank]] = [], []
-        for i, param in enumerate(lead.body.params):
-            if lead.in_shardings is None:
-                # A parameter may be known to be replicated even so.
-                varying = ir.Axes(tuple(d for d in lead.mesh.all.digits if d.mask & param.varies))
-                distinct = [tensor(param.type, i) for _ in range(varying.size)]
-                for xs in arguments:
-                    xs.append([distinct[p] for p in varying.positions(lead.mesh.size)])
-                continue
-            whole = tensor(ir.global_type(param.type, lead.in_shardings[i]), i)
-            for xs, f in zip(arguments, both, strict=True):
-                xs.append(
-                    shards.split(whole, (f.in_shardings or lead.in_shardings)[i], f.mesh.size)
-                )
-        return arguments
+    def with_one_special_argument(self) -> Iterator[Trial]:
+        """With a NaN or an infinity in every argument, little of a result may be a number."""
+        params = self.pair.a.body.params
+        owed = {i for branch in self.coverage.owed() for i in branch.record.decision.params}
+        for i in sorted(i for i in owed if params[i].dtype.is_float)[:4]:
+            for special in (math.nan, math.inf, -math.inf):
+                pool = np.array([special]).astype(params[i].dtype.numpy)
+                yield Trial(f"{special} among the", 1.0, 8, chosen={i: pool})
 
-    def judge(
-        self, trial: inputs.Trial, job: Job, expected: Outcome, found: Outcome
-    ) -> Verdict | None:
-        shaken: list[Outcome] = []
-        for i, (first, second) in enumerate(zip(expected.results, found.results, strict=True)):
-            wanted = self.placed(i, first)
-            wrong = [
-                tolerance.differing(*xy, self.a.exact) for xy in zip(wanted, second, strict=True)
-            ]
-            rank = next((rank for rank, mask in enumerate(wrong) if mask.any()), None)
-            if rank is None:
-                if any(not x.size or not is_float(x) or not np.isnan(x).all() for x in first):
-                    self.unsettled.discard(i)
-                continue
-            if not self.a.exact:
-                shaken = shaken or [tolerance.shaken(job, seed) for seed in range(_SHAKES)]
-                noise = max(max(map(tolerance.distance, first, x.results[i])) for x in shaken)
-                if max(map(tolerance.distance, wanted, second)) <= _MARGIN * noise:
-                    if noise < tolerance.TOLERANCE:  # terms that cancel leave only their rounding
-                        self.unsettled.discard(i)
-                    else:
-                        self.unstable.add(trial)
-                    continue
-            index = tuple(np.argwhere(wrong[rank])[0].tolist())
-            x, y = (widen_array(x[rank])[index].item() for x in (wanted, second))
-            reason = (
-                f"result {i}, rank {rank}, index {list(index)}: {x} in the first, {y} in the second"
+    def force(self) -> list[Branch]:
+        """Force both programs into the owed branches that both have. Gives any that disagree."""
+        tried: set[Branch] = set()
+        for _ in range(_FORCING_ROUNDS):
+            matched, groups = self.coverage.matched(), []
+            owed = [x for x in self.coverage.owed() if x in matched and x not in tried]
+            # Forcing a test also leads the selects that follow it.
+            tests = [x for x in owed if isinstance(x.record.decision.op, ir.Compare | ir.IsFinite)]
+            for branch in tests or owed:
+                if branch not in tried:
+                    groups.append(matched[branch])
+                    tried.update(matched[branch])
+            batches = [groups[i::_MOST_FORCED] for i in range(min(len(groups), _MOST_FORCED))]
+            if len(batches) > 1:
+                batches.append(groups)  # a difference may lie behind several of them
+            for batch in batches:
+                branches = [branch for group in batch for branch in group]
+                if self.attempt(inputs.TRIALS[0], branches, len(batch) == 1) is not None:
+                    return [branch for branch in owed if branch in branches]
+        return []
+
+    def attempt(
+        self, trial: Trial, forced: Sequence[Branch] = (), alone: bool = False
+    ) -> Difference | None:
+        """Run both programs on one set of inputs, and note the branches that it took."""
+        ordinary = not forced and any(trial is each for each in inputs.TRIALS)
+        jobs = [x.job(xs) for x, xs in zip(self.subjects, self.pair.draw(trial), strict=True)]
+        if self.pair.open_loop and not ordinary:  # odd inputs may keep such a loop from ending
+            limit = 10 * self.iterations + _SPARE_ITERATIONS
+            jobs = [replace(job, iterations=limit) for job in jobs]
+        sites = [
+            {x.record.decision.site: x.number for x in forced if x.record.which == which}
+            for which in (0, 1)
+        ]
+        runs, outcomes = [], []
+        for which, job in enumerate(jobs):
+            try:
+                run, outcome = self.run(which, job, sites[which])
+            except Deadlock as hang:
+                if which == 1:
+                    return Difference(f"the second would hang: {hang}")
+                if ordinary:
+                    raise Unsupported(f"the first would hang: {hang}") from None
+                return None
+            except Endless:
+                if ordinary or which == 1:
+                    raise
+                return None
+            runs.append(run)
+            outcomes.append(outcome)
+        if ordinary:
+            self.iterations = max(self.iterations, *(run.iterations for run in runs))
+        finding = self.judge.compare(trial, jobs, sites, outcomes)
+        if finding.difference is None:
+            self.coverage.add(
+                [run.sightings for run in runs], finding.telling or alone, trial.finite
             )
-            return Verdict("different", reason, None, i, rank, index)
-        return self.judge_effects(expected.effects, found.effects)
+            self.sets += not forced
+        return finding.difference
 
-    def placed(self, i: int, held: PerRank) -> PerRank:
-        """What each rank of the second function should hold, given the first's result ``i``."""
-        a, b = self.a.function, self.b.function
-        if a.out_shardings is None or b.out_shardings is None:
-            return held
-        old, new = a.out_shardings[i], b.out_shardings[i]
-        if _places(old, a.mesh.size) == _places(new, b.mesh.size):
-            return held
-        return shards.split(shards.join(held, old), new, b.mesh.size)
-
-    def judge_effects(
-        self, expected: Sequence[backends.Effect], found: Sequence[backends.Effect]
-    ) -> Verdict | None:
-        if [e.op for e in expected] != [e.op for e in found]:
-            return Verdict("different", "they have other side effects, or in another order")
-        for number, (first, second) in enumerate(zip(expected, found, strict=True)):
-            shapes = (
-                [{r: x.shape for r, x in held.items()} for held in e.operands]
-                for e in (first, second)
-            )
-            if next(shapes) != next(shapes) or any(
-                tolerance.differing(x[rank], y[rank], self.a.exact).any()
-                for x, y in zip(first.operands, second.operands, strict=True)
-                for rank in x
-            ):
-                return Verdict("different", f"side effect {number} is given other values")
-        return None
-
-
-def _places(sharding: Sharding, ranks: int) -> list[tuple[slice, ...]]:
-    return shards.blocks((1,) * len(sharding), sharding, ranks)
+    def run(self, which: int, job: Job, forced: Mapping[Site, int]) -> tuple[Watched, Outcome]:
+        """Branches are always watched on numpy, whichever backend gives the results."""
+        watched = Watched(job, self.coverage.decisions[which], forced, self.coverage.measuring)
+        outcome, backend = watched.run(), self.subjects[which].backend
+        if backend != "numpy" and not forced:
+            outcome = backends.run(job, backend)
+        return watched, outcome

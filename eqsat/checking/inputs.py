@@ -1,11 +1,18 @@
 """Inputs on which wrong programs tend to differ from right ones."""
 
+import math
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from eqsat import ir
-from eqsat.ir import Array, Block, Type, loops
+from eqsat.ir import Array, Block, Type, Value, loops
+
+_MOST_SCALES = 8
+_RARE = 256  # elements for each NaN or infinity among them
 
 
 class Trial(NamedTuple):
@@ -16,15 +23,39 @@ class Trial(NamedTuple):
     integers: int | None  # their bound, or None for all that the type holds
     signed: bool = True
     ties: bool = False
+    in_domain: bool = True  # whether what flows into a square root or logarithm is kept positive
+    zeros: float = 0.0  # their share
+    subnormals: float = 0.0  # their share
+    rare: float | None = None  # a NaN or an infinity, which a few elements of each tensor are
+    chosen: Mapping[int, Array] = MappingProxyType({})  # for some parameters, what to choose from
+
+    @property
+    def finite(self) -> bool:
+        pools = (x.astype(np.float64) for x in self.chosen.values())
+        return (
+            self.rare is None and self is not SPECIAL and all(np.isfinite(x).all() for x in pools)
+        )
 
 
 TRIALS = (
     Trial("normal", 1.0, 8),
+    Trial("large", 8.0, None),
     Trial("small", 0.1, 64),
     Trial("tied", 0.25, 2, ties=True),
-    Trial("large", 8.0, None),
     Trial("tied, positive", 0.5, 2, signed=False, ties=True),
     Trial("positive", 0.3, 64, signed=False),
+)
+# These make many programs divide by zero or leave their domain, which guards are there to prevent.
+EDGES = (
+    Trial("half zero", 1.0, 4, in_domain=False, zeros=0.5),
+    Trial("zero", 1.0, 0, zeros=1.0),
+    Trial("negative", -1.0, 1024, signed=False, in_domain=False),
+    Trial("tiny", 1e-5, 1),
+)
+NAN = Trial("NaN among the", 1.0, 8, rare=math.nan)
+INFINITIES = (
+    Trial("infinity among the", 1.0, 8, rare=math.inf),
+    Trial("minus infinity among the", 1.0, 8, rare=-math.inf),
 )
 # Only an exact rewrite has to keep these. Zeros are most of them, so that not everything is NaN.
 SPECIAL = Trial("special", 1.0, 1)
@@ -38,20 +69,77 @@ def draw(type: Type, trial: Trial, rng: np.random.Generator, positive: bool = Fa
         limits = np.iinfo(dtype.numpy)
         low, high = limits.min, limits.max
         if trial.integers is not None:
-            low, high = max(low, -trial.integers * (trial.signed and not positive)), trial.integers
+            signed = (trial.signed or trial.scale < 0) and not positive
+            low, high = max(low, -trial.integers if signed else 0), min(high, trial.integers)
         values = rng.integers(low, high, shape, dtype.numpy, endpoint=True)
     elif dtype is ir.BOOL:
-        values = rng.integers(0, 2, shape)
+        values = rng.integers(0, 2, shape) * (rng.random(shape) >= trial.zeros)
     elif dtype.kind == "complex":
         values = trial.scale * (rng.normal(size=shape) + 1j * rng.normal(size=shape))
     elif dtype.is_float and trial is SPECIAL:
         values = rng.choice(_SPECIAL, shape)
     elif dtype.is_float:
-        values = rng.choice([-2, -1, 1, 2], shape) if trial.ties else rng.normal(size=shape)
-        values = trial.scale * (values if trial.signed and not positive else abs(values))
+        values = _floats(type, trial, rng, positive)
     else:
         return np.zeros(shape, dtype.numpy)
     return np.asarray(values).astype(dtype.numpy)
+
+
+def _floats(type: Type, trial: Trial, rng: np.random.Generator, positive: bool) -> Array:
+    shape, limits = type.concrete, ml_dtypes.finfo(type.dtype.numpy)
+    values = rng.choice([-2, -1, 1, 2], shape) if trial.ties else rng.normal(size=shape)
+    values = trial.scale * (values if trial.signed and not positive else abs(values))
+    values = np.array(np.clip(values, float(limits.min), float(limits.max)))
+    if trial.zeros:
+        values = np.where(rng.random(shape) < trial.zeros, 0.0, values)
+    if trial.subnormals:
+        tiny = float(limits.smallest_normal) * rng.uniform(0.25, 1, shape) * np.sign(values)
+        values = np.where(rng.random(shape) < trial.subnormals, tiny, values)
+    if trial.rare is not None and values.size:
+        count = 1 + int(math.sqrt(values.size / _RARE))
+        values.flat[rng.integers(0, values.size, count)] = trial.rare
+    return values
+
+
+def choose(type: Type, pool: Array, rng: np.random.Generator) -> Array:
+    """A tensor of elements from ``pool``, with as many different ones as it has room for."""
+    if type.elements < len(pool):
+        return np.asarray(rng.choice(pool, type.concrete, replace=False))
+    return rng.permutation(np.resize(pool, type.elements)).reshape(type.concrete)
+
+
+def at_scales_of_constants(a: Block, b: Block) -> list[Trial]:
+    """Inputs small or large enough to feel a constant that only one program has, such as an eps."""
+    exponents: set[int] = set()
+    for constant in _magnitudes(a) ^ _magnitudes(b):
+        for scale in (4 * constant, math.sqrt(constant)):
+            exponents.add(round(math.log10(min(scale, 1e300))))
+    unusual = sorted(exponents - {-1, 0, 1}, key=lambda exponent: (abs(exponent), exponent))
+    step = max(1, math.ceil(len(unusual) / _MOST_SCALES))
+    return [Trial(f"1e{n}-sized", 10.0**n, 10 ** max(n, 0)) for n in unusual[::-step]]
+
+
+def _magnitudes(block: Block) -> set[float]:
+    """Those of each constant's smallest and largest number, zero aside."""
+    found = set()
+    for value in all_values(block):
+        if isinstance(value.op, ir.Constant) and (value.dtype.is_float or value.dtype.is_integer):
+            with np.errstate(invalid="ignore"):
+                sizes = abs(value.op.elements.astype(np.float64))
+            if (sizes := sizes[np.isfinite(sizes) & (sizes > 0)]).size:
+                found |= {float(sizes.min()), float(sizes.max())}
+    return found
+
+
+def all_values(block: Block) -> Iterator[Value]:
+    """Those of a block and of every block inside it."""
+    for value in block.values:
+        yield value
+        if isinstance(value.op, ir.Fold):
+            yield from all_values(value.op.body)
+        elif isinstance(value.op, ir.Nested):
+            for region in value.op.regions:
+                yield from all_values(region)
 
 
 def under_roots(block: Block) -> set[int]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from eqsat import ir
+from eqsat.checking.carried import carried
 from eqsat.ir import F64, Array, Block, DType, Type, Value
 
 
@@ -14,7 +15,9 @@ def widen(block: Block) -> Block:
     narrow: set[Value] = set()  # tuples that keep their types
     for value in block.values:
         op, xs = value.op, [new[x] for x in value.args]
-        if isinstance(op, ir.Opaque | ir.OpaqueElementwise | ir.Bitcast):  # tied to their types
+        if moved := carried(value, new):
+            new[value] = moved
+        elif isinstance(op, ir.Opaque | ir.OpaqueElementwise | ir.Bitcast):  # tied to their types
             new[value] = _widened(op(*map(_as, xs, value.args)))
             narrow.add(value)
         elif isinstance(op, ir.Get) and value.args[0] in narrow:

@@ -3,13 +3,8 @@
 import argparse
 import json
 import time
-from typing import TYPE_CHECKING
 
 from eqsat.cli import files, outputs, pricing, searching
-
-if TYPE_CHECKING:
-    from eqsat.api.optimize import Result
-    from eqsat.checking.equivalence import Verdict
 
 EXAMPLE = "eqsat optimize step.mlir -o faster.mlir"
 
@@ -52,8 +47,10 @@ def run(options: argparse.Namespace) -> int:
         result = optimize(program, **arguments, progress=progress)
     verdict = None
     if options.check:
+        from eqsat.api.check_result import check_result
+
         start = time.perf_counter()
-        verdict = _check(result, options)
+        verdict = check_result(result, lambda text: files.read(text, options))
         seconds["check"] = time.perf_counter() - start
     status = 0 if verdict is None else verdict.exit_code
     contents = {}
@@ -78,16 +75,3 @@ def run(options: argparse.Namespace) -> int:
         report += "\nnothing was written"
     outputs.deliver(options, contents, json.dumps(figures, indent=2) if options.json else report)
     return status
-
-
-def _check(result: "Result", options: argparse.Namespace) -> "Verdict":
-    from eqsat.api.certificates import replay
-    from eqsat.api.execute import check, fits
-
-    if fits(result.input, options.numerics) and fits(result.program, options.numerics):
-        written = files.read(str(result.program).encode(), options)  # so the writer is checked too
-        verdict = check(result.input, written, numerics=options.numerics)
-        if verdict.outcome != "cannot tell":
-            return verdict
-    certificate, rules = result.certificate(), result.settings.rules
-    return replay(result.input, result.program, certificate, numerics=options.numerics, rules=rules)
