@@ -42,7 +42,8 @@ def add_format_option(parser: argparse.ArgumentParser, *, required: bool = False
 
 def start_worker(options: argparse.Namespace) -> None:
     """Start it before the command's own imports, so that the two overlap. `.eqs` needs none."""
-    if hasattr(options, "mlir_opt") and not str(options.input).endswith(".eqs"):
+    paths = (getattr(options, name, None) for name in ("input", "other", "first", "second"))
+    if any(path and not path.endswith(".eqs") for path in paths):
         worker.start()
 
 
