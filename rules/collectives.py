@@ -1,6 +1,7 @@
 """How collectives over the same axes compose."""
 
 from eqsat.ir import (
+    F32,
     SUM,
     Axes,
     CollectivePermute,
@@ -10,11 +11,13 @@ from eqsat.ir import (
     Reducer,
     Shape,
     Value,
+    Widen,
     all_gather,
     all_reduce,
     all_slice,
     all_to_all,
     broadcast,
+    convert,
     divide,
     reduce,
     reduce_scatter,
@@ -36,7 +39,7 @@ from eqsat.rewrite import (
     replicated,
     rule,
 )
-from eqsat.rewrite.floats import takes_any_order
+from eqsat.rewrite.floats import is_narrow, takes_any_order
 
 SHARD = "MLIR Shard Simplify"
 
@@ -155,6 +158,19 @@ def reduce_after_gather(x: Tensor, axes: Axes, kind: Reducer) -> Equal:
         local,
         when=[regroups(kind, x.dtype), keeps_nan(kind, x.dtype)],
         exact=kind.exact(x.dtype),
+        worth=kind.travels(x.dtype) and not is_narrow(x.dtype),
+    )
+
+
+@rule(forward=GROUPED, backward=NEVER)
+def sum_wide_after_gather(x: Tensor, axes: Axes) -> Equal:
+    """Terms in bf16 it adds in f32, so that many ranks cost no precision."""
+    local = convert(reduce(Widen(F32)(all_gather(stackable(x), axes, 0)), (0,)), x.dtype)
+    return Equal(
+        all_reduce(x, axes),
+        local,
+        when=[is_narrow(x.dtype), regroups(SUM, x.dtype)],
+        exact=False,
     )
 
 

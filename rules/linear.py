@@ -31,6 +31,7 @@ from eqsat.rewrite import (
     Tensor,
     computed,
     each,
+    few_terms,
     finite,
     nonzero,
     regroups,
@@ -54,6 +55,7 @@ def all_reduce_through(f: Linear) -> Equal:
             f.safe,
             nonzero(f.divisors(xs)),
             finite(f.scales(xs)),
+            few_terms(f.terms(xs)),
         ],
         exact=f.exact,
     )

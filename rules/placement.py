@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from eqsat.ir import (
+    BOOL,
+    SUM,
     Axes,
     Collective,
     Factor,
@@ -70,7 +72,7 @@ def split_contraction(f: Contracted) -> Equal:
             keeps_nan(f.reducer, f.whole.type.dtype),
         ],
         exact=f.reducer.exact(f.whole.type.dtype),
-        worth=f.reducer.travels(f.whole.type.dtype),
+        worth=_travels(f),
     )
 
 
@@ -83,7 +85,7 @@ def contract_gathered(f: Contracted) -> Equal:
         all_reduce(f.part(*xs), f.axes, f.reducer),
         when=[regroups(f.reducer, f.whole.type.dtype), keeps_nan(f.reducer, f.whole.type.dtype)],
         exact=f.reducer.exact(f.whole.type.dtype),
-        worth=f.reducer.travels(f.whole.type.dtype),
+        worth=_travels(f),
     )
 
 
@@ -129,6 +131,13 @@ def choose_through(f: Chosen, indices: Tensors) -> Equal:
         _chosen(f, xs, indices),
         when=replicated(indices, _communicates(f)),
     )
+
+
+@computed
+def _travels(f: Contracted) -> bool:
+    """NCCL adds booleans as bytes, which leaves numbers that are neither true nor false."""
+    dtype = f.whole.type.dtype
+    return f.reducer.travels(dtype) and not (f.reducer is SUM and dtype is BOOL)
 
 
 @computed

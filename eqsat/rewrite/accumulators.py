@@ -6,7 +6,7 @@ from eqsat import ir
 from eqsat.ir import F32, Block, Value, While
 from eqsat.ir.loops import counter
 from eqsat.rewrite.facts import Fact, shows
-from eqsat.rewrite.floats import computes
+from eqsat.rewrite.floats import computes, is_narrow
 
 
 def may_sum_first_state(loop: Value, part: int) -> bool:
@@ -20,9 +20,8 @@ def may_sum_first_state(loop: Value, part: int) -> bool:
 
 def is_narrow_accumulator(body: Block, part: int) -> bool:
     """Whether each iteration computes on this part, and rounds it to fewer than 32 bits."""
-    dtype = body.params[part].dtype
-    narrow = dtype.is_float and dtype.bits < F32.bits
-    return narrow and any(computes(x.op) or isinstance(x.op, ir.Nested) for x in _path(body, part))
+    rounds = any(computes(x.op) or isinstance(x.op, ir.Nested) for x in _path(body, part))
+    return rounds and is_narrow(body.params[part].dtype)
 
 
 def widened(loop: Value, parts: Iterable[int]) -> Value:

@@ -16,7 +16,7 @@ class Replicated(NamedTuple):
 
 
 def replicated(xs: Value | Sequence[Value], axes: Axes) -> Replicated:
-    return Replicated((xs,) if isinstance(xs, Value) else tuple(xs), axes)
+    return Replicated(_several(xs), axes)
 
 
 class Known(NamedTuple):
@@ -27,11 +27,19 @@ class Known(NamedTuple):
 
 
 def nonzero(xs: Value | Sequence[Value]) -> Known:
-    return Known((xs,) if isinstance(xs, Value) else tuple(xs), Fact.NONZERO)
+    return Known(_several(xs), Fact.NONZERO)
 
 
 def finite(xs: Value | Sequence[Value]) -> Known:
-    return Known((xs,) if isinstance(xs, Value) else tuple(xs), Fact.FINITE)
+    return Known(_several(xs), Fact.FINITE)
+
+
+def few_terms(xs: Value | Sequence[Value]) -> Known:
+    return Known(_several(xs), Fact.FEW_TERMS)
+
+
+def _several(xs: Value | Sequence[Value]) -> tuple[Value, ...]:
+    return (xs,) if isinstance(xs, Value) else tuple(xs)
 
 
 Guard = bool | Replicated | Known

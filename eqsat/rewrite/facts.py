@@ -12,7 +12,9 @@ import numpy as np
 
 from eqsat import ir
 from eqsat.ir import DType, Value
-from eqsat.rewrite.floats import computes
+from eqsat.rewrite.floats import computes, is_narrow
+
+MOST_NARROW_TERMS = 5  # that a rank adds in a row, in 16 bits, ahead of a sum over ranks
 
 
 class Fact(enum.IntFlag):
@@ -23,14 +25,17 @@ class Fact(enum.IntFlag):
     # Not made infinite by a constant, a pole or an exponential. Arguments, and the results of
     # matrix products and of regions, are taken to be finite, and sums and products not to overflow.
     FINITE = enum.auto()
+    # With room for another term: not yet a 16-bit sum of ``MOST_NARROW_TERMS`` in a row.
+    FEW_TERMS = enum.auto()
 
 
 class Bounds(NamedTuple):
-    """Of the elements that are not NaN."""
+    """Of the elements that are not NaN, and of how they were rounded."""
 
     least: float = 0  # magnitude
     signed: bool = True  # whether one may be below zero
     infinite: bool = False  # whether one may be infinite, in the sense of ``Fact.FINITE``
+    additions: int = 0  # in a row and in 16 bits, with only moves and scalings between them
 
     def covers(self, other: "Bounds") -> bool:
         """Whether this says all that ``other`` does."""
@@ -45,16 +50,35 @@ _KNOWN: "weakref.WeakKeyDictionary[Value, Bounds]" = weakref.WeakKeyDictionary()
 def facts(value: Value) -> int:
     """The sum of the facts that hold. Of integers they all count as shown: no guard needs them."""
     if not value.dtype.is_float:
-        return _NONZERO + _FINITE
-    least, _, infinite = bounds(value)
-    return (_NONZERO if least else 0) + (0 if infinite else _FINITE)
+        return sum(Fact)
+    least, _, infinite, additions = bounds(value)
+    return _facts(least > 0, not infinite, additions + 1 < MOST_NARROW_TERMS)
 
 
-_NONZERO, _FINITE = Fact.NONZERO.value, Fact.FINITE.value  # plain ints are many times quicker
+@functools.cache
+def _facts(*holds: bool) -> int:
+    return sum(fact for fact, held in zip(Fact, holds, strict=True) if held)
 
 
 def shows(value: Value, fact: Fact) -> bool:
     return facts(value) & fact == fact
+
+
+def hides_infinite_factor(value: Value) -> bool:
+    """Whether a region of this op multiplies by what only its operands show may be infinite."""
+    op = value.op
+    for region in op.regions if isinstance(op, ir.While | ir.Case) else ():
+        given = value.args[len(value.args) - len(region.params) :]
+        if all(shows(x, Fact.FINITE) for x in given):
+            continue
+        actual = ir.substitute(region.values, dict(zip(region.params, given, strict=True)))
+        for inner in region.values:
+            factors = inner.args if isinstance(inner.op, ir.Multiply | ir.Bilinear) else ()
+            if any(bounds(actual[x]).infinite and not bounds(x).infinite for x in factors):
+                return True
+            if hides_infinite_factor(actual[inner]):
+                return True
+    return False
 
 
 def bounds(value: Value) -> Bounds:
@@ -94,10 +118,12 @@ def _derived(value: Value, xs: Sequence[Bounds]) -> Bounds:
         source = value.args[0].dtype
         if op.dtype.is_float or op.dtype.holds(source):
             overflows = op.dtype.overflows_easily and not op.dtype.holds(source)
-            return xs[0]._replace(infinite=xs[0].infinite or overflows)
+            return Bounds(xs[0].least, xs[0].signed, xs[0].infinite or overflows)
         return Bounds()
+    if computes(op) and value.dtype.is_float:
+        return _arithmetic(value, xs)._replace(additions=_additions(value, xs))
     if computes(op):
-        return _arithmetic(value, xs) if value.dtype.is_float else Bounds()
+        return Bounds()
     if isinstance(op, ir.CollectivePermute):
         return _either([*xs, _ZERO])
     if isinstance(op, ir.Layout | ir.Memory | ir.AllSlice | ir.Collective):
@@ -109,10 +135,17 @@ def _derived(value: Value, xs: Sequence[Bounds]) -> Bounds:
     return _either(xs[1:]) if isinstance(op, ir.Select) else Bounds()
 
 
+def _additions(value: Value, xs: Sequence[Bounds]) -> int:
+    most = max(x.additions for x in xs)
+    if isinstance(value.op, ir.Add | ir.Subtract) and is_narrow(value.dtype):
+        return most + 1
+    return most if isinstance(value.op, ir.Multiply | ir.Divide | ir.Negate) else 0
+
+
 def _arithmetic(value: Value, xs: Sequence[Bounds]) -> Bounds:
     """For an op that computes floats."""
     op, x, y = value.op, xs[0], xs[-1]
-    _, signed, infinite = _either(xs)
+    _, signed, infinite, _ = _either(xs)
     match op:
         case ir.Bilinear():
             return Bounds()
@@ -166,5 +199,5 @@ def _maximum(xs: Sequence[Bounds]) -> Bounds:
 
 def _either(xs: Iterable[Bounds]) -> Bounds:
     """For a value each of whose elements comes from one of these."""
-    least, signed, infinite = zip(*xs, strict=True)
-    return Bounds(min(least), any(signed), any(infinite))
+    least, signed, infinite, additions = zip(*xs, strict=True)
+    return Bounds(min(least), any(signed), any(infinite), max(additions))

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 
 from eqsat.errors import IllTyped
 from eqsat.ir import (
-    F32,
     SUM,
+    Add,
     Axes,
     Bilinear,
     Divide,
@@ -18,14 +18,16 @@ from eqsat.ir import (
     Negate,
     OnAxes,
     Op,
+    Reduce,
     Reducer,
     ScatterAdd,
+    Subtract,
     Value,
     divide,
 )
 from eqsat.rewrite.domains import Context, Family
-from eqsat.rewrite.facts import Fact, shows
-from eqsat.rewrite.floats import computes, keeps_nan, regroups
+from eqsat.rewrite.facts import MOST_NARROW_TERMS, Fact, shows
+from eqsat.rewrite.floats import computes, is_narrow, keeps_nan, regroups
 
 
 def _having(trait: str) -> tuple[type[Op], ...]:
@@ -138,9 +140,16 @@ class Linear(Family):
         op, dtype = self.op.op, self.op.type.dtype
         if not computes(op) or isinstance(op, Negate):
             return True
-        # A scatter rounds after each term, so one rank's narrow sum may round its terms away.
-        stalls = isinstance(op, ScatterAdd) and dtype.is_float and dtype.bits < F32.bits
-        return regroups(self.reducer, dtype) and keeps_nan(self.reducer, dtype) and not stalls
+        if is_narrow(dtype) and self._accumulates():
+            return False  # one rank's sum may grow far past the total, and round its terms away
+        return regroups(self.reducer, dtype) and keeps_nan(self.reducer, dtype)
+
+    def _accumulates(self) -> bool:
+        """Whether the op may add many terms in its own type. A dot adds them in f32."""
+        if isinstance(self.op.op, Reduce):
+            (x,) = self.op.operands
+            return not x.is_static or x.elements > MOST_NARROW_TERMS * self.op.type.elements
+        return isinstance(self.op.op, ScatterAdd)
 
     def fixed(self, xs: Sequence[Value]) -> list[Value]:
         return [x for x, reducer in zip(xs, self.reducers, strict=True) if reducer is None]
@@ -154,8 +163,13 @@ class Linear(Family):
         multiplies = isinstance(self.op.op, Multiply | Bilinear) and self.reducer is SUM
         return self.fixed(xs) if multiplies else []
 
+    def terms(self, xs: Sequence[Value]) -> list[Value]:
+        """The operands that each rank adds by itself. A long chain of those accumulates too."""
+        adds = isinstance(self.op.op, Add | Subtract) and is_narrow(self.op.type.dtype)
+        return list(xs) if adds else []
+
     def allows(self, xs: Sequence[Value]) -> bool:
-        """Whether floats let the op cross the reduction, given these very operands."""
+        """Whether the op can cross the reduction, given these very ``fixed`` operands."""
         nonzero = all(shows(x, Fact.NONZERO) for x in self.divisors(xs))
         return self.safe and nonzero and all(shows(x, Fact.FINITE) for x in self.scales(xs))
 

@@ -13,6 +13,12 @@ def computes(op: Op) -> bool:
 
 
 @computed
+def is_narrow(dtype: DType) -> bool:
+    """Whether a long sum in this type rounds its terms away."""
+    return dtype.is_float and dtype.bits < ir.F32.bits
+
+
+@computed
 def regroups(reducer: Reducer, dtype: DType) -> bool:
     """Whether terms may be grouped another way. In f16 and fp8 a partial result may overflow."""
     return reducer.exact(dtype) or not dtype.overflows_easily

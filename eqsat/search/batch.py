@@ -27,7 +27,9 @@ def gather_small(block: Block, settings: Settings) -> Applied | None:
     def axes_of(value: Value) -> Hashable:
         if value.head not in instances:
             found = (x for d in directions for x, _ in d.at(value, Context()))
-            instances[value.head] = next((x for x in found if settings.allows(x.exact)), None)
+            instances[value.head] = next(
+                (x for x in found if x.worth and settings.allows(x.exact)), None
+            )
         assert isinstance(value.op, ir.Collective)
         return (
             value.op.axes if instances[value.head] and value.type.bytes < COMBINED_BYTES else None

@@ -10,6 +10,7 @@ from eqsat import ir
 from eqsat.cost import Cost, Transfer
 from eqsat.cost.batches import groups
 from eqsat.ir import Block, Function, Head, Value
+from eqsat.rewrite.facts import hides_infinite_factor
 from eqsat.search import loops
 from eqsat.search.batch import batch, gather_small
 from eqsat.search.extract import Extraction, extract
@@ -145,6 +146,8 @@ class _Search:
 
     def _inside(self, value: Value) -> None:
         assert isinstance(value.op, ir.Nested)
+        if hides_infinite_factor(value):
+            return
         masks, decision = _entry(value)
         for index in range(len(value.op.regions)):
             op = value.op

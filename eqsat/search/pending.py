@@ -119,6 +119,9 @@ class Pending:
                 else:
                     break
             else:
+                adds = isinstance(op, ir.Add | ir.Subtract) and len(deferred) > 1
+                if adds and not all(shows(x, Fact.FEW_TERMS) for x in operands):
+                    return None
                 deferred = list(dict.fromkeys(deferred))
                 return Partial(value.head(*operands), reducer, tuple(deferred), tuple(joined))
         return None

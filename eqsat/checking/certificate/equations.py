@@ -1,5 +1,6 @@
 """Checks that equations are instances of rules, and that they make terms equal."""
 
+import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -9,22 +10,35 @@ from eqsat.checking.statement import statement
 from eqsat.ir import Head, Reducer, Value
 from eqsat.rewrite import Context, Instance, Numerics, Rule, regroups
 from eqsat.rewrite.equation import match
-from eqsat.rewrite.facts import Fact, facts
+from eqsat.rewrite.facts import Fact, facts, hides_infinite_factor
 from eqsat.rewrite.pattern import operand_of
 
 REGROUP = "regroup_sum"
-_DOUBTS = {Fact.NONZERO: "may be zero or subnormal", Fact.FINITE: "may be infinite"}
+_DOUBTS = {
+    Fact.NONZERO: "may be zero or subnormal",
+    Fact.FINITE: "may be infinite",
+    Fact.FEW_TERMS: "is a long sum in 16 bits already",
+}
 
 
 class Equations:
     def __init__(self, rules: Sequence[Rule], numerics: Numerics) -> None:
         self.rules, self.numerics = {rule.name: rule for rule in rules}, numerics
         self.count = 0
+        self._scalings = 0  # equations that took a factor to be finite
         self._derived: defaultdict[tuple[str, bool, Head], list[Instance]] = defaultdict(list)
 
     def allow(self, exact: bool, what: str) -> None:
         lenient = self.numerics is Numerics.REASSOCIATE
         demand(exact or lenient, f"{what} may change bits, which exact numerics forbids")
+
+    @contextlib.contextmanager
+    def within(self, at: Value) -> Iterator[None]:
+        """For equations in the regions of ``at``, which take their parameters to be finite."""
+        before = self._scalings
+        yield
+        if self._scalings > before:
+            demand_sound(not hides_infinite_factor(at), "a factor from outside may be infinite")
 
     def require_equal(self, move: Move, first: Sequence[Value], second: Sequence[Value]) -> None:
         known = _Classes()
@@ -67,6 +81,7 @@ class Equations:
                 elif doubts:
                     unsound = f"an operand {_DOUBTS[doubts[0]]}"
                 else:
+                    self._scalings += any(fact is Fact.FINITE for _, fact in instance.known)
                     return self.allow(instance.exact, "it")
         failed = (guard for x in (equation, turned) for guard in self._failed_guards(x, context))
         unsound = unsound or next((f"its guard `{guard}` fails" for guard in failed), None)

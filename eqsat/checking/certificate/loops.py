@@ -40,7 +40,8 @@ def sunk(move: Move, equations: Equations) -> list[Value]:
             demand_sound(harmless, "the sum would flush subnormals that the loop only moves")
     roots, effects = _applied(new_body, state), len(new_body.effects)
     goal = [*roots[:effects], *summed(roots[effects:])]
-    equations.require_equal(move, _applied(body, summed(state)), goal)
+    with equations.within(old):
+        equations.require_equal(move, _applied(body, summed(state)), goal)
     wide = accumulators.widened(new, move.parts)
     demand_sound(move.values[-1] is wide, "each rank would accumulate in fewer than 32 bits")
     return accumulators.totals(old, wide, move.parts, axes)

@@ -85,7 +85,8 @@ def _inside(move: Move, equations: Equations) -> Value:
         masks, decision = [mask | masks[0] for mask in masks[1:]], masks[0]
     else:
         masks, decision = unknown, ir.EVERYWHERE
-    new = replay(regions[index].assuming(masks), move.inner, equations)
+    with equations.within(at):
+        new = replay(regions[index].assuming(masks), move.inner, equations)
     apart = loops.communicates(regions[index].values + new.values) & decision
     demand(not apart, "ranks that communicate in the region may not all enter it")
     regions[index] = new.assuming(unknown)
