@@ -18,7 +18,6 @@ from eqsat.rewrite import (
     Tensor,
     computed,
     finite,
-    regroups,
     rule,
 )
 
@@ -32,12 +31,7 @@ def commute(f: Combining, x: Tensor, y: Tensor) -> Equal:
 @rule(forward=NEARBY, backward=NEARBY)
 def associate(f: Combining, x: Tensor, y: Tensor, z: Tensor) -> Equal:
     """The terms of a reducer's op can be grouped either way."""
-    return Equal(
-        f(f(x, y), z),
-        f(x, f(y, z)),
-        when=regroups(f.reducer, x.dtype),
-        exact=f.reducer.exact(x.dtype),
-    )
+    return Equal(f(f(x, y), z), f(x, f(y, z)), exact=f.reducer.exact(x.dtype))
 
 
 @rule(forward=RESTATED, backward=RESTATED)
@@ -46,11 +40,7 @@ def associate_matmuls(x: Tensor, a: Tensor, b: Tensor) -> Equal:
     return Equal(
         (x @ a) @ b,
         x @ (a @ b),
-        when=[
-            a.type.rank == 2 and x.dtype is a.dtype is b.dtype,
-            not x.dtype.overflows_easily,
-            finite([x, a, b]),
-        ],
+        when=[a.type.rank == 2 and x.dtype is a.dtype is b.dtype, finite([x, a, b])],
         exact=not x.dtype.is_float,
     )
 
@@ -61,7 +51,7 @@ def distribute_dot(f: Dot, x: Tensor, y: Tensor, w: Tensor) -> Equal:
     return Equal(
         f(x, w) + f(y, w),
         f(x + y, w),
-        when=[f.dtype is x.dtype, not x.dtype.overflows_easily, finite(w)],
+        when=[f.dtype is x.dtype, finite(w)],
         exact=not x.dtype.is_float,
     )
 

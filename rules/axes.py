@@ -1,4 +1,7 @@
-"""How collectives over different axes fold into one, and split into two."""
+"""How collectives over different axes fold into one, and split into two.
+
+Reordering a float reduction over ranks is never exact: a maximum keeps whichever zero comes first.
+"""
 
 from eqsat.ir import (
     Axes,
@@ -14,7 +17,7 @@ from eqsat.ir import (
     reshape,
     transpose,
 )
-from eqsat.rewrite import RESTATED, WRITTEN, Dim, Equal, Tensor, computed, keeps_nan, regroups, rule
+from eqsat.rewrite import RESTATED, WRITTEN, Dim, Equal, Tensor, computed, rule
 from eqsat.rules.collectives import stackable
 
 
@@ -22,12 +25,7 @@ from eqsat.rules.collectives import stackable
 def fold_all_reduce(x: Tensor, a: Axes, b: Axes, kind: Reducer) -> Equal:
     """Reducing over one set of axes and then another reduces over both."""
     twice = all_reduce(all_reduce(x, a, kind), b, kind)
-    return Equal(
-        twice,
-        all_reduce(x, a + b, kind),
-        when=[regroups(kind, x.dtype), keeps_nan(kind, x.dtype)],
-        exact=kind.exact(x.dtype),
-    )
+    return Equal(twice, all_reduce(x, a + b, kind), exact=not x.dtype.is_float)
 
 
 @rule(forward=RESTATED, backward=RESTATED)
@@ -46,12 +44,7 @@ def fold_all_slice(x: Tensor, a: Axes, b: Axes, d: Dim) -> Equal:
 def fold_reduce_scatter(x: Tensor, a: Axes, b: Axes, kind: Reducer, d: Dim) -> Equal:
     """Scattering over major axes and then minor ones scatters over both."""
     twice = reduce_scatter(reduce_scatter(x, a, d, kind), b, d, kind)
-    return Equal(
-        twice,
-        reduce_scatter(x, a + b, d, kind),
-        when=[regroups(kind, x.dtype), keeps_nan(kind, x.dtype)],
-        exact=kind.exact(x.dtype),
-    )
+    return Equal(twice, reduce_scatter(x, a + b, d, kind), exact=not x.dtype.is_float)
 
 
 @rule(forward=RESTATED, backward=WRITTEN)
@@ -78,8 +71,7 @@ def scatter_two_dims(x: Tensor, a: Axes, b: Axes, kind: Reducer, d: Dim, e: Dim)
     return Equal(
         twice,
         reshape(once, twice.shape),
-        when=[regroups(kind, x.dtype), keeps_nan(kind, x.dtype)],
-        exact=kind.exact(x.dtype),
+        exact=not x.dtype.is_float,
         worth=d != e,
     )
 

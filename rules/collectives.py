@@ -9,6 +9,7 @@ from eqsat.ir import (
     Convert,
     OnAxes,
     Reducer,
+    Reducing,
     Shape,
     Value,
     Widen,
@@ -35,11 +36,10 @@ from eqsat.rewrite import (
     Tensor,
     computed,
     keeps_nan,
-    regroups,
     replicated,
     rule,
 )
-from eqsat.rewrite.floats import is_narrow, takes_any_order
+from eqsat.rewrite.floats import is_narrow
 
 SHARD = "MLIR Shard Simplify"
 
@@ -51,7 +51,7 @@ def fuse_reduce_scatter(x: Tensor, axes: Axes, kind: Reducer, d: Dim) -> Equal:
     return Equal(
         all_slice(total, axes, d),
         reduce_scatter(x, axes, d, kind),
-        when=takes_any_order(kind, x.dtype, axes),
+        exact=_in_order(axes) or not x.dtype.is_float,
     )
 
 
@@ -62,7 +62,7 @@ def split_all_reduce(x: Tensor, axes: Axes, kind: Reducer, d: Dim) -> Equal:
     return Equal(
         all_reduce(x, axes, kind),
         all_gather(shard, axes, d),
-        when=takes_any_order(kind, x.dtype, axes),
+        exact=_in_order(axes) or not x.dtype.is_float,
     )
 
 
@@ -111,7 +111,14 @@ def exchange_blocks(x: Tensor, axes: Axes, split: Dim, concat: Dim) -> Equal:
 def group_of_one(f: OnAxes, x: Tensor) -> Equal:
     """A collective among one rank does nothing."""
     silent = isinstance(f, CollectivePermute) and not f.pairs
-    return Equal(f(x), x, when=[f.axes.size == 1, not silent])
+    # XLA starts a reduction from the identity, even if it has only one term.
+    drops_nan = isinstance(f, Reducing) and not keeps_nan(f.reducer, x.dtype)
+    return Equal(
+        f(x),
+        x,
+        when=[f.axes.size == 1, not silent, not drops_nan],
+        exact=_keeps_bits(f, x),
+    )
 
 
 @rule(forward=RESTATED, backward=NEVER)
@@ -156,7 +163,7 @@ def reduce_after_gather(x: Tensor, axes: Axes, kind: Reducer) -> Equal:
     return Equal(
         all_reduce(x, axes, kind),
         local,
-        when=[regroups(kind, x.dtype), keeps_nan(kind, x.dtype)],
+        when=keeps_nan(kind, x.dtype),
         exact=kind.exact(x.dtype),
         worth=kind.travels(x.dtype) and not is_narrow(x.dtype),
     )
@@ -166,12 +173,7 @@ def reduce_after_gather(x: Tensor, axes: Axes, kind: Reducer) -> Equal:
 def sum_wide_after_gather(x: Tensor, axes: Axes) -> Equal:
     """Terms in bf16 it adds in f32, so that many ranks cost no precision."""
     local = convert(reduce(Widen(F32)(all_gather(stackable(x), axes, 0)), (0,)), x.dtype)
-    return Equal(
-        all_reduce(x, axes),
-        local,
-        when=[is_narrow(x.dtype), regroups(SUM, x.dtype)],
-        exact=False,
-    )
+    return Equal(all_reduce(x, axes), local, when=is_narrow(x.dtype), exact=False)
 
 
 @rule(forward=ALWAYS, backward=WRITTEN)
@@ -183,7 +185,7 @@ def all_reduce_narrow(f: Convert, x: Tensor, axes: Axes, kind: Reducer) -> Equal
     return Equal(
         all_reduce(wide, axes, kind),
         local,
-        when=[regroups(kind, wide.dtype), keeps_nan(kind, wide.dtype)],
+        when=keeps_nan(kind, wide.dtype),
         exact=kind.exact(wide.dtype),
         worth=pays,
     )
@@ -198,7 +200,7 @@ def reduce_scatter_narrow(f: Convert, x: Tensor, axes: Axes, kind: Reducer, d: D
     return Equal(
         reduce_scatter(wide, axes, d, kind),
         local,
-        when=[regroups(kind, wide.dtype), keeps_nan(kind, wide.dtype)],
+        when=keeps_nan(kind, wide.dtype),
         exact=kind.exact(wide.dtype),
         worth=pays,
     )
@@ -207,6 +209,17 @@ def reduce_scatter_narrow(f: Convert, x: Tensor, axes: Axes, kind: Reducer, d: D
 def stackable(x: Value) -> Value:
     """``x`` under a new first dimension of size one."""
     return reshape(x, (1, *x.shape))
+
+
+@computed
+def _keeps_bits(f: OnAxes, x: Value) -> bool:
+    return not (isinstance(f, Reducing) and x.dtype.is_float)
+
+
+@computed
+def _in_order(axes: Axes) -> bool:
+    """Whether a reduce_scatter takes its terms in the order that an all_reduce does."""
+    return axes == axes.sorted()
 
 
 @computed

@@ -34,7 +34,6 @@ from eqsat.rewrite import (
     few_terms,
     finite,
     nonzero,
-    regroups,
     replicated,
     rule,
     variables,
@@ -100,7 +99,7 @@ def join_sum(f: Joined) -> Equal:
     return Equal(
         _added_after(f, xs),
         all_reduce(f.op(*(among(xs, f, "operand") or _terms(f, xs))), f.axes),
-        when=[replicated(f.joining(xs), f.axes), regroups(SUM, f.op.type.dtype)],
+        when=replicated(f.joining(xs), f.axes),
         exact=False,
     )
 
@@ -111,7 +110,7 @@ def widen_sum(x: Tensor, axes: Axes, wide: DType) -> Equal:
     return Equal(
         convert(all_reduce(x, axes), wide),
         all_reduce(Widen(wide)(x), axes),
-        when=[x.dtype.is_float and wide.holds(x.dtype), regroups(SUM, x.dtype)],
+        when=x.dtype.is_float and wide.holds(x.dtype),
         exact=False,
     )
 

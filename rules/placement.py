@@ -28,7 +28,6 @@ from eqsat.rewrite import (
     computed,
     each,
     keeps_nan,
-    regroups,
     replicated,
     rule,
     variables,
@@ -66,11 +65,7 @@ def split_contraction(f: Contracted) -> Equal:
     return Equal(
         f.whole(*xs),
         all_reduce(f.part(*each(all_slice, xs, f.axes, f.dims)), f.axes, f.reducer),
-        when=[
-            replicated(xs, f.axes),
-            regroups(f.reducer, f.whole.type.dtype),
-            keeps_nan(f.reducer, f.whole.type.dtype),
-        ],
+        when=[replicated(xs, f.axes), keeps_nan(f.reducer, f.whole.type.dtype)],
         exact=f.reducer.exact(f.whole.type.dtype),
         worth=_travels(f),
     )
@@ -83,7 +78,7 @@ def contract_gathered(f: Contracted) -> Equal:
     return Equal(
         f.whole(*each(all_gather, xs, f.axes, f.dims)),
         all_reduce(f.part(*xs), f.axes, f.reducer),
-        when=[regroups(f.reducer, f.whole.type.dtype), keeps_nan(f.reducer, f.whole.type.dtype)],
+        when=keeps_nan(f.reducer, f.whole.type.dtype),
         exact=f.reducer.exact(f.whole.type.dtype),
         worth=_travels(f),
     )

@@ -65,7 +65,8 @@ def either_side():
     yield "reduce_scatter", all_slice(all_reduce(a, Y), Y, 1), reduce_scatter(a, Y, 1)
     for reducer in (ir.SUM, ir.MIN, ir.MAX):
         for dtype in ("f32", "i32", "ui32"):
-            yield f"all_reduce {reducer} {dtype}", *endomorphism(reducer, dtype)
+            if reducer is ir.SUM or dtype != "f32":
+                yield f"all_reduce {reducer} {dtype}", *endomorphism(reducer, dtype)
     yield (
         "all_gather elementwise",
         all_gather(a, Y, 0) + all_gather(b, Y, 0),
@@ -164,6 +165,8 @@ def test_the_rules_join_kernels_that_are_loaded_as_they_are_written():
 
 def unequal():
     (a,), (fine,), (x, y) = tensors((6, 20)), tensors((2, 3, 4)), tensors((8,), (8,))
+    for reducer in (ir.MIN, ir.MAX):  # the collective drops a NaN, and with it the other operand
+        yield f"float {reducer}", *endomorphism(reducer, "f32")
     yield "other axes", all_reduce(x, X) + all_reduce(y, Y), all_reduce(x + y, Y)
     yield (
         "other reducer",

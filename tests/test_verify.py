@@ -25,7 +25,7 @@ def name(rule):
 
 @pytest.mark.parametrize("rule", builtin(), ids=name)
 def test_every_rule_fires_and_holds_in_both_directions(rule):
-    report = verify_rule(rule, 12, proofs=False, guards=False)
+    report = verify_rule(rule, 12, xla=False, proofs=False, guards=False)
     assert report, f"{report.failure}\n{report.counterexample}"
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import ml_dtypes
 import numpy as np
 
 from eqsat import ir
@@ -130,3 +131,19 @@ class Sampler:
             values = np.where(rng.random(shape) < share, picked, values)
         with np.errstate(all="ignore"):
             return np.asarray(values).astype(dtype.numpy)
+
+    def special(self, type: Type, zeros: bool = True, infinities: bool = True) -> Array:
+        """Floats that hardware treats apart, among plain ones. ``zeros`` include subnormals."""
+        if not type.dtype.is_float:
+            return self.elements(type, extreme=True)
+        rng, shape, numpy = self.generator(), type.concrete, type.dtype.numpy
+        least = float(ml_dtypes.finfo(numpy).smallest_subnormal)
+        options = [math.nan] * self.pick([0, 1, 2])
+        options += [0.0, -0.0, least, -3 * least] if zeros else []
+        options += [math.inf, -math.inf] if infinities else []
+        plain = rng.choice([0.5, 1.0, 2.0, -0.5, -1.0, -2.0], shape)
+        chosen = rng.random(shape) < self.pick([0.1, 0.3, 0.7])
+        values = np.where(chosen, rng.choice(options or [1.0], shape), plain).astype(numpy)
+        if type.dtype.bits >= 32:
+            values.view(f"u{values.itemsize}")[np.isnan(values)] += 1  # a payload
+        return values

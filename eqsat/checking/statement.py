@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from eqsat.rewrite import Rule
 
+_COMMON_GUARD = "it regroups no sum or product in f16 or fp8"
+
 
 class Statement(NamedTuple):
     lhs: str
@@ -15,7 +17,10 @@ class Statement(NamedTuple):
     guards: tuple[str, ...] = ()
 
     def guard(self, index: int) -> str:
-        return self.guards[index] if index < len(self.guards) else f"guard {index}"
+        """After a rule's own guards comes the one that ``Direction.equations`` adds to all."""
+        if self is _UNKNOWN:
+            return f"guard {index}"
+        return self.guards[index] if index < len(self.guards) else _COMMON_GUARD
 
 
 def statement(rule: Rule) -> Statement:

@@ -68,8 +68,9 @@ def _lines(report: "Report", width: int) -> Iterator[str]:
         return
     ways = [f"{report.tested[way]} {way}" for way in ("forward", "backward") if report.tested[way]]
     counts = ", ".join(ways) + ", the way back only on those" * (len(ways) == 1)
-    proofs = f"; {report.proofs} proofs" * bool(report.proofs)
-    yield f"{report.name:{width}}  {report.label:24}  {counts}{proofs}"
+    proofs = f"; {report.proofs} proofs" if report.proofs else ""
+    on_xla = f"; {report.on_xla or 'none'} on XLA"
+    yield f"{report.name:{width}}  {report.label:24}  {counts}{on_xla}{proofs}"
     for guard, why in report.guards.items():
         if why is None:
             yield f"    no counterexample was found without the guard {guard}"

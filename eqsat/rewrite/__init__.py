@@ -13,7 +13,7 @@ from eqsat.rewrite.equation import (
     replicated,
 )
 from eqsat.rewrite.families import Contracted, Cut, Linear, Local, Parallel
-from eqsat.rewrite.floats import keeps_nan, regroups
+from eqsat.rewrite.floats import keeps_nan
 from eqsat.rewrite.picks import Chosen, Picked
 from eqsat.rewrite.rule import Direction, Numerics, Rule, Trigger, rule
 from eqsat.rewrite.trace import computed, each, variables
@@ -55,7 +55,6 @@ __all__ = [
     "finite",
     "keeps_nan",
     "nonzero",
-    "regroups",
     "replicated",
     "rule",
     "variables",

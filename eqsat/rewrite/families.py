@@ -15,7 +15,6 @@ from eqsat.ir import (
     Factor,
     Head,
     Multiply,
-    Negate,
     OnAxes,
     Op,
     Reduce,
@@ -138,7 +137,7 @@ class Linear(Family):
     def safe(self) -> bool:
         """Whether the op leaves each reduction its terms, or the type lets it regroup them."""
         op, dtype = self.op.op, self.op.type.dtype
-        if not computes(op) or isinstance(op, Negate):
+        if not computes(op):
             return True
         if is_narrow(dtype) and self._accumulates():
             return False  # one rank's sum may grow far past the total, and round its terms away

@@ -1,10 +1,11 @@
 """Which reductions may be rearranged, given how floats behave where programs run."""
 
 from eqsat import ir
-from eqsat.ir import Axes, DType, Op, Reducer, Value
+from eqsat.ir import DType, Op, Reducer, Value
 from eqsat.rewrite.trace import computed
 
 _COMPUTING = ir.Elementwise | ir.Reducing | ir.Reduction | ir.Bilinear | ir.ScatterAdd
+_SUMMING = ir.Subtract | ir.Bilinear | ir.ScatterAdd
 
 
 def computes(op: Op) -> bool:
@@ -18,10 +19,30 @@ def is_narrow(dtype: DType) -> bool:
     return dtype.is_float and dtype.bits < ir.F32.bits
 
 
-@computed
 def regroups(reducer: Reducer, dtype: DType) -> bool:
     """Whether terms may be grouped another way. In f16 and fp8 a partial result may overflow."""
     return reducer.exact(dtype) or not dtype.overflows_easily
+
+
+def adds(value: Value) -> bool:
+    """Whether its op adds or subtracts floats."""
+    summing = isinstance(value.op, _SUMMING) or getattr(value.op, "reducer", None) is ir.SUM
+    return summing and value.dtype.is_float
+
+
+def regroups_too_narrowly(lhs: Value, rhs: Value) -> bool:
+    """Whether two sides that round differently are groupings of an f16 or fp8 sum or product.
+
+    A scaling across such a sum is more than a regrouping. ``eqsat verify`` refutes it.
+    """
+    sides = ir.walk([lhs]), ir.walk([rhs])
+    sums = [[x for x in side if adds(x)] for side in sides]
+    products = [[x for x in side if getattr(x.op, "reducer", None) is ir.PRODUCT] for side in sides]
+    scales = any(isinstance(x.op, ir.Multiply | ir.Divide) for side in sides for x in side)
+    if any(sums) and scales:
+        return False
+    left, right = sums if any(sums) else products
+    return bool(left and right) and any(x.dtype.overflows_easily for x in left + right)
 
 
 @computed
@@ -31,12 +52,6 @@ def keeps_nan(reducer: Reducer, dtype: DType) -> bool:
     A float maximum or minimum over ranks drops NaN, on XLA's CPU client and in NCCL.
     """
     return not (dtype.is_float and reducer.idempotent)
-
-
-@computed
-def takes_any_order(reducer: Reducer, dtype: DType, axes: Axes) -> bool:
-    """Whether a reduce_scatter over ``axes`` may stand for an all_reduce, which sorts them."""
-    return axes == axes.sorted() or (regroups(reducer, dtype) and keeps_nan(reducer, dtype))
 
 
 @computed

@@ -19,6 +19,7 @@ from eqsat.ir import Head, Op, Param, Value, walk
 from eqsat.rewrite import domains
 from eqsat.rewrite.domains import Context, Tensor, Tensors
 from eqsat.rewrite.equation import Equal, Instance, Known, Replicated
+from eqsat.rewrite.floats import regroups_too_narrowly
 from eqsat.rewrite.pattern import Pattern, Seen, operand_of, pattern_of
 from eqsat.rewrite.trace import Operands, Unknown
 
@@ -130,6 +131,8 @@ class Direction:
                 continue
             source = equal.lhs if self.forward else equal.rhs
             if source.head is heads[0] and equal.lhs.type is equal.rhs.type:
+                if not equal.exact and regroups_too_narrowly(equal.lhs, equal.rhs):
+                    equal.when = [*equal.when, False]  # a last guard, which every rule has
                 yield equal
 
     def instances(self, heads: tuple[Head, ...], context: Context) -> list[Instance]:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from eqsat import ir
 from eqsat.ir import Axes, Reducer, Value
-from eqsat.rewrite import Linear, regroups
+from eqsat.rewrite import Linear
 from eqsat.rewrite.facts import Fact, shows
+from eqsat.rewrite.floats import regroups
 
 
 class Partial(NamedTuple):

@@ -9,7 +9,8 @@ from collections.abc import Callable, Container, Iterator, Sequence
 
 from eqsat import ir
 from eqsat.ir import Reducer, Value
-from eqsat.rewrite import Step, regroups
+from eqsat.rewrite import Step
+from eqsat.rewrite.floats import regroups
 
 REGROUP = "regroup_sum"
 

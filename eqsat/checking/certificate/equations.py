@@ -8,9 +8,10 @@ from eqsat import ir
 from eqsat.checking.certificate.model import Equation, Move, Rejected, demand, demand_sound
 from eqsat.checking.statement import statement
 from eqsat.ir import Head, Reducer, Value
-from eqsat.rewrite import Context, Instance, Numerics, Rule, regroups
+from eqsat.rewrite import Context, Instance, Numerics, Rule
 from eqsat.rewrite.equation import match
 from eqsat.rewrite.facts import Fact, facts, hides_infinite_factor
+from eqsat.rewrite.floats import regroups
 from eqsat.rewrite.pattern import operand_of
 
 REGROUP = "regroup_sum"

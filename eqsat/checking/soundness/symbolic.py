@@ -62,7 +62,7 @@ def _confirmed(
         for x, type in zip(symbols, case.stacked, strict=True):
             numbers = [elements.number(model.eval(e, True), type.dtype) for e in x.flat]
             inputs.append(np.array(numbers, type.dtype.numpy).reshape(x.shape))
-    reason = case.mismatch(inputs)
+    reason = case.mismatch(inputs) if case.admits(inputs) else None
     # Over the reals, a model may divide by zero or leave an op's domain, which proves nothing.
     defined = reason and (case.exact or not ("nan" in reason or "inf" in reason))
     return Counterexample(case, inputs, reason) if reason and defined else None

@@ -1,6 +1,8 @@
 """Testing a rule, proving it, and showing that it needs its guards."""
 
 import contextlib
+import itertools
+import math
 import random
 import tempfile
 from collections import Counter
@@ -13,13 +15,13 @@ from hypothesis import configuration, strategies
 
 from eqsat import ir
 from eqsat.checking.sampler import CHOICES, Sampler, Scope
-from eqsat.checking.soundness import claims
+from eqsat.checking.soundness import claims, on_xla, policy
 from eqsat.checking.soundness.claims import Source
-from eqsat.checking.soundness.refute import Case, Counterexample, refute
+from eqsat.checking.soundness.refute import Case, Counterexample, other_values, refute
 from eqsat.checking.soundness.symbolic import prove
 from eqsat.checking.statement import Statement, statement
 from eqsat.errors import Unsupported
-from eqsat.rewrite import Direction, Equal, Replicated, Rule
+from eqsat.rewrite import Direction, Equal, Known, Replicated, Rule
 
 PROVED, BOUNDED, TESTED, FAILED = "proved", "proved for bounded sizes", "tested", "FAILED"
 
@@ -29,6 +31,11 @@ _SMALLER_DRAWS = 400
 _PROOFS, _PROOF_DRAWS = 12, 1_000
 _PROOF_SIZES = (150, 400, 1500)  # elements in all values on all ranks; the later only if need be
 _SHAPELESS_PROOFS = 100
+_XLA_SHARE = 3  # examples for each instance that runs on XLA
+_XLA_CHOICE, _XLA_DRAWS = 12, 3_000  # instances drawn for each that runs, and the most draws
+_XLA_MESHES = [mesh for mesh in CHOICES["mesh"] if mesh.size in (4, 8)]
+_XLA_DTYPES = [ir.F32, ir.F32, ir.dtype("f8E4M3FN"), *CHOICES["dtype"]]
+_GUARD_TRIES, _GUARD_BATCH = 200, 40  # instances without a guard: in all, and between runs on XLA
 
 
 @dataclass
@@ -39,6 +46,7 @@ class Report:
     label: str = TESTED
     # Instances tested. One that is found from one side also says that the way back is true.
     tested: Counter[str] = field(default_factory=Counter)
+    on_xla: int = 0  # instances that also ran there
     proofs: int = 0
     guards: dict[str, str | None] = field(default_factory=dict)  # what goes wrong without each
     failure: str | None = None
@@ -53,19 +61,27 @@ class Report:
 
 
 class _Refuted(Exception):
-    def __init__(self, found: Counterexample, scope: Scope) -> None:
+    def __init__(self, found: Counterexample, scope: Scope | None) -> None:
         self.found, self.scope = found, scope
 
 
 def verify_rule(
-    rule: Rule, examples: int, *, proofs: bool = True, guards: bool = True, seed: int = 0
+    rule: Rule,
+    examples: int,
+    *,
+    xla: bool = True,
+    proofs: bool = True,
+    guards: bool = True,
+    seed: int = 0,
 ) -> Report:
-    """``guards`` adds the search for what goes wrong without each guard."""
+    """Test a rule on numpy. The flags add tests on XLA, proofs, and dropping each guard."""
     verifier = _Verifier(rule.name, claims.of_rule(rule), seed)
     with verifier.reporting():
         verifier.run_tests(examples)
         if not verifier.report.tested:
             return verifier.report.fail("it never fires: no term fits a side and meets the guards")
+        if xla:
+            verifier.run_on_xla(math.ceil(examples / _XLA_SHARE))
         if proofs:
             verifier.prove()
         if guards:
@@ -109,6 +125,19 @@ class _Verifier:
         for source in self.sources:
             self.explore(source, examples)
         self.sample(_RARE_DRAWS, examples)
+
+    def run_on_xla(self, count: int) -> None:
+        cases = self.xla_cases(count)
+        found = on_xla.refute(cases, Sampler(Scope.random(self.rng), self.rng))
+        self.report.on_xla = len(found)
+        if wrong := [x for x in found.values() if x]:
+            smallest = min(wrong, key=lambda x: x.case.size)
+            raise _Refuted(smallest, None)
+
+    def xla_cases(self, count: int) -> list[Case]:
+        drawn = self.cases(_XLA_DRAWS, mesh=_XLA_MESHES, dtype=_XLA_DTYPES, oddity=[None])
+        fit = (case for case, _ in drawn if on_xla.can_run(case) and _is_telling(case))
+        return on_xla.varied(itertools.islice(fit, count * _XLA_CHOICE), count)
 
     def sample(self, draws: int, wanted: int) -> None:
         for source, s, equations in self.draws(draws):
@@ -158,8 +187,13 @@ class _Verifier:
             return None
         equal = s.pick(firing)
         self.report.tested["forward" if not direction or direction.forward else "backward"] += 1
+        if direction and _strands(direction, equal):
+            why = "it makes a reduction over ranks that XLA and NCCL lack; see Reducer.travels"
+            case = Case.of(equal, s.mesh)
+            raise _Refuted(Counterexample(case, case.special_inputs(s), why), None)
         new = done is None or (equal.lhs, equal.rhs) != (done.lhs, done.rhs)
-        if new and (found := refute(Case.of(equal, s.mesh), s)):
+        judge = refute if direction else other_values  # a trait is about real numbers
+        if new and (found := judge(Case.of(equal, s.mesh), s)):
             raise _Refuted(found, s.scope)
         return equal
 
@@ -181,6 +215,8 @@ class _Verifier:
     def smallest(self, refuted: _Refuted) -> Counterexample:
         """Hypothesis shrinks the bounds; this looks for the smallest term within them."""
         best = refuted.found
+        if refuted.scope is None:
+            return best
         bounds = {name: [bound] for name, bound in vars(refuted.scope).items()}
         with contextlib.suppress(Exception):
             for case, s in self.cases(_SMALLER_DRAWS, **bounds):
@@ -227,16 +263,38 @@ class _Verifier:
         """For each guard, find a counterexample among instances that meet all the others."""
         guards = self.report.guards
         guards.update(dict.fromkeys(said.guards))
+        held = {name: list[Case]() for name in guards}  # instances that numpy did not refute
         for _, s, equations in self.draws(_RARE_DRAWS, largest=[1, 2, 3, 100]):
-            if all(guards.values()):
+            for equal, index in ((x, i) for x in equations for i in _droppable(x)):
+                if (name := said.guard(index)) in held:
+                    case = Case.of(equal, s.mesh, without=index)
+                    if found := refute(case, s):
+                        guards[name] = found.reason
+                    elif _is_telling(case):
+                        held[name].append(case)
+                        if len(held[name]) % _GUARD_BATCH == 0:
+                            guards[name] = self.difference_on_xla(held[name][-_GUARD_BATCH:])
+                    if guards[name] or len(held[name]) == _GUARD_TRIES:
+                        del held[name]
+            if not held:
                 return
-            for equal in equations:
-                failed = [i for i, guard in enumerate(equal.when) if not guard]
-                uniform = [i for i, guard in enumerate(equal.when) if isinstance(guard, Replicated)]
-                for index in failed or uniform if len(failed) < 2 else ():
-                    if not guards.get(said.guard(index)):
-                        found = refute(Case.of(equal, s.mesh, without=index), s)
-                        guards[said.guard(index)] = found.reason if found else None
+        for name, cases in held.items():
+            guards[name] = self.difference_on_xla(cases[-_GUARD_BATCH:])
+
+    def difference_on_xla(self, cases: Iterable[Case]) -> str | None:
+        chosen = on_xla.varied(filter(on_xla.can_run, cases), _GUARD_BATCH // _XLA_SHARE)
+        found = on_xla.refute(chosen, Sampler(Scope.random(self.rng), self.rng))
+        return next((x.reason for x in found.values() if x), None)
+
+
+def _droppable(equal: Equal) -> list[int]:
+    """The guards without which the equation would be used where it is not now."""
+    if failed := [i for i, guard in enumerate(equal.when) if not guard]:
+        return failed if len(failed) == 1 else []
+    on_operands = (
+        pair for pair in enumerate(equal.when) if isinstance(pair[1], Replicated | Known)
+    )
+    return [i for i, guard in on_operands if guard.variables]
 
 
 _SCOPES = strategies.builds(
@@ -246,6 +304,13 @@ _SCOPES = strategies.builds(
 
 def _fires(direction: Direction | None, equal: Equal) -> bool:
     return direction is None or direction.instance(equal) is not None
+
+
+def _strands(direction: Direction, equal: Equal) -> bool:
+    """Whether the search would turn a term that can run into one that cannot."""
+    source, target = (equal.lhs, equal.rhs) if direction.forward else (equal.rhs, equal.lhs)
+    used = bool(equal.worth and direction.trigger)
+    return used and policy.travels(ir.walk([source])) and not policy.travels(ir.walk([target]))
 
 
 def _is_shapeless(case: Case) -> bool:

@@ -1,0 +1,133 @@
+"""Running equations on XLA's CPU client, which flushes subnormals and drops NaN as numpy does not.
+
+Compiling costs far more than running, so many equations share a module.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+import ml_dtypes
+import numpy as np
+
+from eqsat import ir
+from eqsat.backends import Job, xla
+from eqsat.checking.sampler import Sampler
+from eqsat.checking.soundness import policy
+from eqsat.checking.soundness.refute import Case, Counterexample, describe
+from eqsat.errors import Unsupported
+from eqsat.ir import Array, Block, Value
+from eqsat.rewrite.floats import computes, keeps_nan
+
+_RANKS = 8  # an equation on fewer runs in several groups at once
+_DRAWS = 6  # of inputs, for each module
+_ROUNDINGS = 8  # by which kernels of other shapes may differ
+_NOT_IN_XLA = ir.Memory | ir.DynamicBroadcast
+
+Sides = tuple[Array, Array]  # each has the ranks along its first dimension
+
+
+def can_run(case: Case) -> bool:
+    """Whether StableHLO can say it, and XLA has its collectives."""
+    values = case.block.values
+    plain = all(x.type.is_static and not isinstance(x.op, _NOT_IN_XLA) for x in values)
+    return plain and _RANKS % case.mesh.size == 0 and policy.travels(values)
+
+
+def varied(cases: Iterable[Case], count: int) -> list[Case]:
+    """Some of the cases, evenly among the reductions over ranks and kinds of type that they use."""
+    alike = defaultdict(list)
+    for case in dict.fromkeys(cases):
+        reductions = (x for x in case.block.values if isinstance(x.op, ir.Reducing))
+        reducers = frozenset(getattr(x.op, "reducer", None) for x in reductions)
+        computing = any(
+            computes(x.op) and not isinstance(x.op, ir.Reducing) for x in case.block.values
+        )
+        dtype = case.block.results[0].dtype
+        alike[(reducers, computing, dtype.bits < 32) if dtype.is_float else dtype.kind].append(case)
+    return [case for row in itertools.zip_longest(*alike.values()) for case in row if case][:count]
+
+
+def refute(cases: Sequence[Case], s: Sampler) -> dict[Case, Counterexample | None]:
+    """For each case that XLA runs, inputs on which its sides differ there, if any are found."""
+    found: dict[Case, Counterexample | None] = {}
+    try:
+        for _ in range(_DRAWS if cases else 0):
+            drawn = [case.special_inputs(s) for case in cases]
+            for case, inputs, sides in zip(cases, drawn, run(cases, drawn), strict=True):
+                if not found.get(case):
+                    reason = _difference(case, inputs, sides)
+                    found[case] = Counterexample(case, inputs, reason, mismatch) if reason else None
+    except Unsupported:
+        if len(cases) > 1:  # one case that XLA refuses takes its whole module with it
+            return refute(cases[::2], s) | refute(cases[1::2], s)
+    return found
+
+
+def mismatch(case: Case, inputs: Sequence[Array]) -> str | None:
+    with suppress(Unsupported):
+        return _difference(case, inputs, next(run([case], [inputs])))
+    return None
+
+
+def run(cases: Sequence[Case], drawn: Sequence[Sequence[Array]]) -> Iterator[Sides]:
+    """Both sides of each case, given its inputs."""
+    params: list[Value] = []
+    results: list[Value] = []
+    for case in cases:
+        own = [ir.Param(len(params) + i, x.type)() for i, x in enumerate(case.block.params)]
+        params += own
+        results += case.block.inline(own)
+    pairs = zip(cases, drawn, strict=True)
+    held = [x for case, inputs in pairs for x in case.spread(inputs, _RANKS)]
+    outcome = xla.run(Job(Block(tuple(params), tuple(results)), _RANKS, held))
+    sides = list(map(np.stack, outcome.results))
+    return zip(sides[::2], sides[1::2], strict=True)
+
+
+def _difference(case: Case, inputs: Sequence[Array], sides: Sides) -> str | None:
+    left, right = sides
+    dtype = case.block.results[0].dtype
+    if not dtype.is_float:
+        wrong = left != right
+    elif any(_only_moves(side) for side in case.block.results) and not _drops_no_op(case):
+        bits = f"u{left.itemsize}"
+        wrong = left.view(bits) != right.view(bits)
+        if dtype.bits < 32:  # XLA moves these in a wider type, which changes the payload of a NaN
+            wrong &= ~(np.isnan(left) & np.isnan(right))
+    else:
+        wrong = policy.unlike(left, right, case.may_lose_infinities(inputs))
+        if case.exact:
+            wrong |= _apart(left, right, signed_zeros=not _picks_a_zero(case))
+    reason = describe(wrong, left, right)
+    return reason and f"on XLA, {reason}"
+
+
+def _only_moves(side: Value) -> bool:
+    return not any(computes(x.op) and x.dtype.is_float for x in ir.walk([side]))
+
+
+def _drops_no_op(case: Case) -> bool:
+    """Whether it only spares floats a reduction among one rank, which would flush subnormals."""
+    reductions = [x.op for x in case.block.values if computes(x.op)]
+    alone = all(isinstance(op, ir.Reducing) and op.axes.size == 1 for op in reductions)
+    return bool(reductions) and alone and not case.exact
+
+
+def _picks_a_zero(case: Case) -> bool:
+    """Whether both sides have a float maximum or minimum over ranks, whose order signs a zero."""
+    return all(
+        any(isinstance(x.op, ir.Reducing) and not keeps_nan(x.op.reducer, x.dtype) for x in values)
+        for values in (ir.walk([side]) for side in case.block.results)
+    )
+
+
+def _apart(left: Array, right: Array, signed_zeros: bool) -> Array:
+    """Where numbers differ by more than XLA's choice of kernels explains."""
+    limits = ml_dtypes.finfo(left.dtype)
+    a, b = (np.nan_to_num(x.astype(np.float64), posinf=0, neginf=0) for x in (left, right))
+    tiny = np.maximum(abs(a), abs(b)) < float(limits.tiny)
+    flushed = tiny & ((a != b) | (signed_zeros & (np.signbit(a) != np.signbit(b))))
+    scale = max(1, abs(a).max(initial=0))
+    return np.asarray(flushed | (abs(a - b) > _ROUNDINGS * float(limits.eps) * scale))
