@@ -36,6 +36,23 @@ def test_a_released_certificate_replays_and_only_for_its_own_result(name, suffix
 
 
 @pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("maximum", "contract_gathered"),
+        ("lookup", "take_from_gather"),
+        ("permutes", "permute_by_gather"),
+        ("division", "all_reduce_through"),
+        ("f16_product", "contract_gathered"),
+        ("bf16_loop", "sink_reduction"),
+    ],
+)
+def test_a_released_certificate_that_takes_an_unsound_step_is_refused_as_such(name, step):
+    files = (RELEASED / f"unsound/{name}.{end}" for end in ("eqs", "out.eqs", "proof.json"))
+    verdict = eqsat.replay(*files)
+    assert not verdict and f"({step}): this form of it is unsound" in verdict.reason
+
+
+@pytest.mark.parametrize(
     ("name", "collectives", "results"),
     [("kernels", 0, 2), ("loop", 5, 5), ("lora_row", 2, 1), ("row_parallel", 1, 1)],
 )

@@ -18,6 +18,7 @@ PASSES = {
     "shard": ("--test-grid-simplifications", "--canonicalize"),
 }
 CALLS = "generic_index_op2"  # mlir-opt reorders its calls to unknown functions; eqsat does not
+FLOAT_MINIMUM = "all_reduce_arith_minimumf_endomorphism"  # mlir-opt's rewrite is wrong for NaN
 SMALL = {f"n{i}": 3 for i in range(12)}
 
 
@@ -62,7 +63,8 @@ def test_each_output_is_equal_and_no_dearer_than_mlir_opts(shared, family, count
             assert cost(ours, result) == pytest.approx(result.after.objective), name
         else:
             assert ours == text
-        assert name == CALLS or result.after.objective <= cost(theirs, result) + 1e-9, name
+        if name not in (CALLS, FLOAT_MINIMUM):
+            assert result.after.objective <= cost(theirs, result) + 1e-9, name
 
 
 def test_what_bufferized_before_still_does(shared):

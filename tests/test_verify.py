@@ -16,6 +16,7 @@ from eqsat.rules import builtin
 ROOT = Path(__file__).parent.parent
 WRONG = api.load_rules(ROOT / "tests/wrong_rules.py")
 POLICY = ("narrow_a_sum", "drop_a_rounding", "cancel")  # true of the numbers tried
+ON_XLA = ("any_reduction_of_a_gather", "lookup_as_a_float_sum", "permute_as_a_float_sum")
 HEADER = "from eqsat.ir import *\nfrom eqsat.rewrite import *\n"
 
 
@@ -27,6 +28,14 @@ def name(rule):
 def test_every_rule_fires_and_holds_in_both_directions(rule):
     report = verify_rule(rule, 12, xla=False, proofs=False, guards=False)
     assert report, f"{report.failure}\n{report.counterexample}"
+
+
+@pytest.mark.parametrize(
+    "rule", api.select(["extreme_of_gathered", "take_bits_from_gather"]), ids=name
+)
+def test_the_sound_form_of_a_rule_holds_on_xla(rule):
+    report = verify_rule(rule, 12, proofs=False, guards=False)
+    assert report and report.on_xla == 4, report.failure
 
 
 def test_every_op_has_the_traits_that_it_claims():
@@ -61,8 +70,10 @@ def test_a_false_trait_is_refuted(cls, trait, false):
 def test_a_wrong_rule_is_refuted_by_a_small_program_that_runs(rule):
     report = verify_rule(rule, api.EXAMPLES, guards=False)
     assert not report and report.counterexample, report.failure
-    left, right = (np.array(side) for side in eqsat.run(report.counterexample, []))
-    assert left.size <= 36
+    assert report.failure.startswith("on XLA") == (rule.name in ON_XLA)
+    backend = "xla" if rule.name in ON_XLA else "numpy"
+    left, right = map(np.array, eqsat.run(report.counterexample, [], backend=backend))
+    assert left.size <= (36 if backend == "numpy" else 400)
     assert (left.tobytes() != right.tobytes()) or rule.name in POLICY
 
 
@@ -76,7 +87,7 @@ def test_labels_say_how_much_is_proved():
         return Equal(ir.Abs()(-x), ir.Abs()(x))
 
     names = "undo_convert", "fuse_reduce_scatter", "take_from_gather", "split_contraction", odd
-    labels = [verify_rule(rule, 5, guards=False).label for rule in api.select(names)]
+    labels = [verify_rule(rule, 5, xla=False, guards=False).label for rule in api.select(names)]
     assert labels == [PROVED, BOUNDED, BOUNDED, BOUNDED, TESTED]
 
 
@@ -128,6 +139,19 @@ def test_a_file_of_rules_works_from_python_and_its_rule_gets_the_credit(tmp_path
     assert all(hasattr(result, key) for key in result.as_dict())
     with pytest.raises(eqsat.EqsatError, match="choose_rules"):
         eqsat.optimize(program, rules=["linear"])
+
+
+@pytest.mark.parametrize(("dtype", "used"), [("f32", True), ("f16", False)])
+def test_a_rule_that_regroups_any_sum_passes_and_is_kept_from_f16(dtype, used):
+    @rule
+    def merge(x: Tensor, y: Tensor, axes: ir.Axes) -> Equal:
+        apart = ir.all_reduce(x, axes) + ir.all_reduce(y, axes)
+        return Equal(apart, ir.all_reduce(x + y, axes), exact=ir.SUM.exact(x.dtype))
+
+    program = f"""eqsat 1 mesh(d=8) def main(x: {dtype}[65536], y: {dtype}[65536]) {{
+        return all_reduce(x, axes=d) + all_reduce(y, axes=d) }}"""
+    assert verify_rule(merge, 6, proofs=False)
+    assert ("merge" in eqsat.optimize(program, rules=[merge]).rules) == used
 
 
 def test_optimize_uses_a_true_rule_and_refuses_a_false_one(tmp_path, capsys):

@@ -15,9 +15,19 @@ from eqsat.ir import (
     convert,
     reduce_scatter,
 )
-from eqsat.rewrite import Dim, Equal, Tensor, computed, each, replicated, rule, variables
-from eqsat.rules.lookups import Searched
-from eqsat.rules.permutes import Pairs
+from eqsat.rewrite import (
+    Contracted,
+    Dim,
+    Equal,
+    Tensor,
+    computed,
+    each,
+    replicated,
+    rule,
+    variables,
+)
+from eqsat.rules.lookups import Searched, Taken, take_from_gather
+from eqsat.rules.permutes import Pairs, permute_by_gather
 
 UI8 = ir.dtype("ui8")
 
@@ -199,3 +209,39 @@ def wrong_for_one_number(x: Tensor) -> Equal:
     ir.require(x.dtype.bits >= 32, "has no such number")
     rare = ir.Compare("eq")(x, ir.full(x.type, 123456789))
     return Equal(-(-x), ir.Select()(rare, x + 1, x), when=x.dtype is ir.I32)  # noqa: B002
+
+
+# These are true on numpy, and of real numbers.
+
+
+@rule
+def any_reduction_of_a_gather(f: Contracted) -> Equal:
+    """A float maximum or minimum over ranks drops NaN."""
+    xs = variables(f.part)
+    return Equal(
+        f.whole(*each(all_gather, xs, f.axes, f.dims)),
+        all_reduce(f.part(*xs), f.axes, f.reducer),
+        exact=f.reducer.exact(f.whole.type.dtype),
+        worth=f.reducer.travels(f.whole.type.dtype),
+    )
+
+
+@rule
+def lookup_as_a_float_sum(f: Taken) -> Equal:
+    """The sum flushes subnormals, and loses the sign of zero."""
+    equal = take_from_gather.function(f)
+    return Equal(equal.lhs, equal.rhs, when=equal.when[:-1])
+
+
+@rule
+def permute_as_a_float_sum(x: Tensor, axes: Axes, pairs: Pairs) -> Equal:
+    """So does this one, although nothing is reordered."""
+    equal = permute_by_gather.function(x, axes, pairs)
+    return Equal(equal.lhs, equal.rhs, exact=not x.dtype.is_float)
+
+
+@rule
+def divide_each_term(x: Tensor, w: Tensor, axes: Axes) -> Equal:
+    """Over zero, a sum gives an infinity where its terms may give NaN."""
+    guards = [replicated(w, axes), x.dtype.is_float and not x.dtype.overflows_easily]
+    return Equal(all_reduce(x, axes) / w, all_reduce(x / w, axes), when=guards, exact=False)

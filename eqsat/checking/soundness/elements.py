@@ -46,6 +46,7 @@ class Elements:
         self.exact = exact
         self.context = z3.Context()  # a fresh one numbers its terms alike in every run
         self._narrowest: dict[int, tuple[Term, DType]] = {}  # of floats that were widened
+        self.axioms: list[Term] = []  # what is known of the uninterpreted functions
 
     def sort(self, dtype: DType) -> Any:
         if dtype.is_float:
@@ -92,6 +93,8 @@ class Elements:
             return z3.If(*xs)
         if isinstance(op, ir.Convert):
             return self.convert(xs[0], dtype, out)
+        if isinstance(op, ir.Bitcast) and self.exact and dtype.is_float != out.is_float:
+            return self._bitcast(xs[0], dtype, out)
         if isinstance(op, ir.Compare):
             return self.compare(op.direction, dtype, *xs)
         if dtype is BOOL and type(op) in _LOGIC:
@@ -134,6 +137,14 @@ class Elements:
             return (_UNSIGNED.get(direction, test) if dtype.kind == "uint" else test)(x, y)
         holds = test(*(z3.If(v == _MINUS_ZERO, _ZERO, v) for v in (x, y)))
         return z3.If(z3.Or(x == _NAN, y == _NAN), direction == "ne", holds)
+
+    def _bitcast(self, x: Term, dtype: DType, out: DType) -> Term:
+        """A float's bits give it back, and those of +0 are all clear."""
+        if out.is_float:
+            return z3.If(x == 0, self.constant(0, out), self._unknown(f"{out} of bits", out, x))
+        bits = self._unknown(f"bits of {dtype}", out, x)
+        self.axioms.append(self._bitcast(bits, out, dtype) == x)
+        return bits
 
     def _extreme(self, direction: str, dtype: DType, x: Term, y: Term) -> Term:
         if not (dtype.is_float and self.exact):

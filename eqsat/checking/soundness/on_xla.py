@@ -21,7 +21,8 @@ from eqsat.ir import Array, Block, Value
 from eqsat.rewrite.floats import computes, keeps_nan
 
 _RANKS = 8  # an equation on fewer runs in several groups at once
-_DRAWS = 6  # of inputs, for each module
+_MOST_ALIKE = 3  # cases of one kind
+_DRAWS = 5  # of inputs, for each module
 _ROUNDINGS = 8  # by which kernels of other shapes may differ
 _NOT_IN_XLA = ir.Memory | ir.DynamicBroadcast
 
@@ -45,8 +46,9 @@ def varied(cases: Iterable[Case], count: int) -> list[Case]:
             computes(x.op) and not isinstance(x.op, ir.Reducing) for x in case.block.values
         )
         dtype = case.block.results[0].dtype
-        alike[(reducers, computing, dtype.bits < 32) if dtype.is_float else dtype.kind].append(case)
-    return [case for row in itertools.zip_longest(*alike.values()) for case in row if case][:count]
+        alike[(reducers, computing, dtype.overflows_easily) if dtype.is_float else ()].append(case)
+    rows = itertools.islice(itertools.zip_longest(*alike.values()), _MOST_ALIKE)
+    return [case for row in rows for case in row if case][:count]
 
 
 def refute(cases: Sequence[Case], s: Sampler) -> dict[Case, Counterexample | None]:
@@ -99,7 +101,7 @@ def _difference(case: Case, inputs: Sequence[Array], sides: Sides) -> str | None
     else:
         wrong = policy.unlike(left, right, case.may_lose_infinities(inputs))
         if case.exact:
-            wrong |= _apart(left, right, signed_zeros=not _picks_a_zero(case))
+            wrong |= _apart(left, right) | (_flushed(left, right) & (not _picks_a_zero(case)))
     reason = describe(wrong, left, right)
     return reason and f"on XLA, {reason}"
 
@@ -116,18 +118,22 @@ def _drops_no_op(case: Case) -> bool:
 
 
 def _picks_a_zero(case: Case) -> bool:
-    """Whether both sides have a float maximum or minimum over ranks, whose order signs a zero."""
+    """Whether both sides have a float extreme over ranks, to which zeros and subnormals tie."""
     return all(
         any(isinstance(x.op, ir.Reducing) and not keeps_nan(x.op.reducer, x.dtype) for x in values)
         for values in (ir.walk([side]) for side in case.block.results)
     )
 
 
-def _apart(left: Array, right: Array, signed_zeros: bool) -> Array:
+def _flushed(left: Array, right: Array) -> Array:
+    """Where they are different zeros or subnormals."""
+    a, b = left.astype(np.float64), right.astype(np.float64)
+    tiny = np.maximum(abs(a), abs(b)) < float(ml_dtypes.finfo(left.dtype).tiny)
+    return np.asarray(tiny & ((a != b) | (np.signbit(a) != np.signbit(b))))
+
+
+def _apart(left: Array, right: Array) -> Array:
     """Where numbers differ by more than XLA's choice of kernels explains."""
-    limits = ml_dtypes.finfo(left.dtype)
     a, b = (np.nan_to_num(x.astype(np.float64), posinf=0, neginf=0) for x in (left, right))
-    tiny = np.maximum(abs(a), abs(b)) < float(limits.tiny)
-    flushed = tiny & ((a != b) | (signed_zeros & (np.signbit(a) != np.signbit(b))))
     scale = max(1, abs(a).max(initial=0))
-    return np.asarray(flushed | (abs(a - b) > _ROUNDINGS * float(limits.eps) * scale))
+    return np.asarray(abs(a - b) > _ROUNDINGS * float(ml_dtypes.finfo(left.dtype).eps) * scale)

@@ -106,7 +106,7 @@ class Case:
 
     def mismatch(self, inputs: Sequence[Array]) -> str | None:
         """Where the sides differ: in any bit if it is exact, and else in double precision."""
-        left, right = self._sides(inputs, native=self.exact)
+        left, right = self.sides(inputs, native=self.exact)
         wrong = differing(left, right, self.exact)
         if not self.exact and is_float(left) and wrong.any():
             with np.errstate(invalid="ignore"):
@@ -115,15 +115,16 @@ class Case:
 
     def overflow(self, inputs: Sequence[Array]) -> str | None:
         """Where only one side is finite, in the types that it is written in."""
-        left, right = self._sides(inputs, native=True)
+        left, right = self.sides(inputs, native=True)
         return describe(policy.unlike(left, right, lenient=True), left, right)
 
     def undefined(self, inputs: Sequence[Array]) -> str | None:
         """Where one side is NaN or an infinity in double precision, and the other is not that."""
-        left, right = self._sides(inputs, native=False)
+        left, right = self.sides(inputs, native=False)
         return describe(policy.unlike(left, right, self.may_lose_infinities(inputs)), left, right)
 
-    def _sides(self, inputs: Sequence[Array], native: bool) -> list[Array]:
+    def sides(self, inputs: Sequence[Array], native: bool) -> list[Array]:
+        """On numpy: in their own types if ``native``, and else in double precision."""
         held = self.spread(inputs if native else list(map(widen_array, inputs)))
         job = Job(self.block if native else self.widened, self.mesh.size, held, ordered=self.exact)
         return [widen_array(np.stack(x)) for x in simulator.run(job).results]

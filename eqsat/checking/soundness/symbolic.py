@@ -46,7 +46,7 @@ def prove(case: Case) -> bool | Counterexample | None:
         solver = z3.SimpleSolver(ctx=elements.context)
         solver.set("rlimit", _EFFORT)
         solver.set("ctrl_c", False)  # z3 would take it for itself, and only give up this proof
-        solver.add(z3.Not(z3.simplify(same)))
+        solver.add(z3.Not(z3.simplify(same)), *elements.axioms)
         if (answer := solver.check()) == z3.sat:
             return _confirmed(case, elements, inputs, solver.model()) or False
         if answer != z3.unsat:

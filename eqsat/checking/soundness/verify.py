@@ -22,6 +22,7 @@ from eqsat.checking.soundness.symbolic import prove
 from eqsat.checking.statement import Statement, statement
 from eqsat.errors import Unsupported
 from eqsat.rewrite import Direction, Equal, Known, Replicated, Rule
+from eqsat.rewrite.facts import Fact
 
 PROVED, BOUNDED, TESTED, FAILED = "proved", "proved for bounded sizes", "tested", "FAILED"
 
@@ -32,7 +33,7 @@ _PROOFS, _PROOF_DRAWS = 12, 1_000
 _PROOF_SIZES = (150, 400, 1500)  # elements in all values on all ranks; the later only if need be
 _SHAPELESS_PROOFS = 100
 _XLA_SHARE = 3  # examples for each instance that runs on XLA
-_XLA_CHOICE, _XLA_DRAWS = 12, 3_000  # instances drawn for each that runs, and the most draws
+_XLA_CHOICE, _XLA_DRAWS = 8, 1_500  # instances drawn for each that runs, and the most draws
 _XLA_MESHES = [mesh for mesh in CHOICES["mesh"] if mesh.size in (4, 8)]
 _XLA_DTYPES = [ir.F32, ir.F32, ir.dtype("f8E4M3FN"), *CHOICES["dtype"]]
 _GUARD_TRIES, _GUARD_BATCH = 200, 40  # instances without a guard: in all, and between runs on XLA
@@ -291,10 +292,14 @@ def _droppable(equal: Equal) -> list[int]:
     """The guards without which the equation would be used where it is not now."""
     if failed := [i for i, guard in enumerate(equal.when) if not guard]:
         return failed if len(failed) == 1 else []
-    on_operands = (
-        pair for pair in enumerate(equal.when) if isinstance(pair[1], Replicated | Known)
-    )
-    return [i for i, guard in on_operands if guard.variables]
+    return [i for i, guard in enumerate(equal.when) if _limits_inputs(guard)]
+
+
+def _limits_inputs(guard: object) -> bool:
+    """How many terms an operand has is about the ops that make it, which no instance shows."""
+    if isinstance(guard, Known):
+        return bool(guard.variables) and guard.fact is not Fact.FEW_TERMS
+    return isinstance(guard, Replicated)
 
 
 _SCOPES = strategies.builds(

@@ -1,0 +1,190 @@
+"""Results keep NaN, infinities, subnormals and narrow sums where programs really run: on XLA."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from programs import collectives, loop, program
+
+import eqsat
+from eqsat import ir
+from eqsat.ir import MAX, MIN, all_gather, all_reduce, collective_permute, reduce
+
+MESH = ir.Mesh.of(d=8)
+D = MESH["d"]
+ROWS = ir.Take((1,), (0,), (), (), (0,), 1, (1, 32))
+ORIGIN = ir.full(ir.Type((), ir.I32), 0)
+FLOATS = "f64", "f32", "bf16", "f16"
+X, SAME = "f32[16,32]", "f32[16,32] replicated"
+
+
+def optimized(body, *types, **options):
+    return eqsat.optimize(program(MESH, *types)(body), **{"cost": "bytes", **options})
+
+
+def on_xla(result, *inputs):
+    """The first result before and after. Each input has the ranks along its first dimension."""
+    held = [*map(list, inputs), [np.zeros(16384, np.float32)] * 8]
+    both = result.input, str(result.program)
+    return [np.stack(eqsat.run(x, held, backend="xla")[0]) for x in both]
+
+
+def sums(program):
+    """The reductions over ranks, those in loops marked with a star."""
+    return [
+        x.replace("reduce_scatter", "all_reduce") for x in collectives(program) if "reduce" in x
+    ]
+
+
+def special(dtype, *shape):
+    numpy = ir.dtype(dtype).numpy
+    least = float(ml_dtypes.finfo(numpy).smallest_subnormal)
+    options = [np.nan, np.inf, -np.inf, 0.0, -0.0, least, -5 * least, *np.linspace(-2, 2, 60)]
+    return np.random.default_rng(0).choice(options, (8, *shape)).astype(numpy)
+
+
+def same_everywhere(x):
+    return np.stack([x] * 8)
+
+
+@pytest.mark.parametrize("reducer", [MAX, MIN], ids=str)
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_an_extreme_of_a_gather_moves_less_and_keeps_nan(reducer, dtype):
+    result = optimized(
+        lambda x: reduce(all_gather(x, D, 0), (0,), reducer), f"{dtype}[4,64]", numerics="exact"
+    )
+    before, after = on_xla(result, special(dtype, 4, 64))
+    assert result.after.wire_bytes == result.before.wire_bytes / 4
+    assert np.isnan(before).any()
+    np.testing.assert_array_equal(after.astype(float), before.astype(float))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x, y: ir.Maximum()(all_reduce(x, D, MAX), all_reduce(y, D, MAX)),
+        lambda x, y: reduce(all_reduce(x, D, MIN), (0,), MIN),
+        lambda x, y: all_reduce(all_gather(x, D, 0), D, MAX),
+    ],
+    ids=["merged", "shrunk", "of replicas"],
+)
+def test_a_float_extreme_over_ranks_drops_the_same_nans_as_before(body):
+    inputs = special("f32", 2, 16, 32)
+    np.testing.assert_array_equal(*on_xla(optimized(body, X, X), inputs[:, 0], inputs[:, 1]))
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, "f8E5M2"])
+def test_a_lookup_in_a_gathered_table_moves_less_and_keeps_every_bit(dtype):
+    def look(table, rows):
+        return ROWS(all_gather(table, D, 0), rows)
+
+    result = optimized(look, f"{dtype}[64,32]", "i32[16,1] replicated")
+    rows = same_everywhere(np.arange(-5, 555, 35, dtype=np.int32)[:, None])
+    before, after = on_xla(result, special(dtype, 64, 32), rows)
+    assert result.after.objective < result.before.objective / 2
+    assert_same_bits(before, after)
+
+
+def test_small_permutes_that_share_a_gather_keep_every_bit():
+    def shifts(x):
+        rings = (tuple((i, (i + k) % 8) for i in range(7)) for k in (1, 2, 3, 4))
+        return ir.concatenate([collective_permute(x, D, ring) for ring in rings], 0)
+
+    result = optimized(shifts, "f32[64]", cost="ring")
+    assert "collective_permute" not in collectives(result.program)
+    assert_same_bits(*on_xla(result, special("f32", 64)))
+
+
+def assert_same_bits(before, after):
+    numbers = ~np.isnan(before)  # XLA moves narrow floats in a wider type, which changes a payload
+    assert np.array_equal(numbers, ~np.isnan(after))
+    assert before[numbers].tobytes() == after[numbers].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("scaled", "moves"),
+    [
+        (lambda total, w: total / w, False),
+        (lambda total, w: total / ir.Abs()(w), False),
+        (lambda total, w: total / (w + 1), False),
+        (lambda total, w: total * (ir.full(w.type, 1) / w), False),
+        (lambda total, w: total * ir.Rsqrt()(w * w), False),
+        (lambda total, w: total / 8, True),
+        (lambda total, w: total / ir.Maximum()(w, ir.full(w.type, 1)), True),
+        (lambda total, w: total / (ir.Sqrt()(w * w) + 1e-6), True),
+        (lambda total, w: total * ir.Rsqrt()(w * w + 1e-6), True),
+    ],
+)
+def test_a_division_crosses_a_sum_only_if_the_divisor_cannot_be_zero(scaled, moves):
+    result = optimized(lambda x, y, w: scaled(all_reduce(x, D), w) + all_reduce(y, D), X, X, SAME)
+    assert len(sums(result.program)) == (1 if moves else 2)
+
+
+def test_a_factor_that_enters_a_loop_infinite_stays_outside_its_sums():
+    def step(s, x, w):
+        return ir.Tanh()(all_reduce(x + s, D) * w + all_reduce(x * s, D)), x, w
+
+    def count(factor):
+        result = optimized(lambda x, w: loop(3, step, w, x, factor(w))[0], X, SAME)
+        return len(sums(result.program))
+
+    assert (count(ir.Tanh()), count(lambda w: ir.full(w.type, 1) / w)) == (1, 2)
+
+
+REGROUPED = {
+    "split": lambda x, y: reduce(all_gather(x, D, 0), (0,)),
+    "contracted": lambda x, y: all_gather(x, D, 1) @ all_gather(y, D, 0),
+    "merged": lambda x, y: all_reduce(x, D) + all_reduce(y, D),
+    "sunk": lambda x, y: loop(4, lambda s, x: (s - all_reduce(x, D), x * x), ir.full(x.type, 0), x)[
+        0
+    ],
+}
+
+
+@pytest.mark.parametrize("name", REGROUPED)
+@pytest.mark.parametrize(("dtype", "changes"), [("bf16", True), ("f16", False), ("f8E5M2", False)])
+def test_a_sum_that_overflows_easily_keeps_its_grouping(name, dtype, changes):
+    result = optimized(REGROUPED[name], *[f"{dtype}[32,32]"] * 2)
+    assert (sums(result.program) != sums(result.input)) == changes
+
+
+def test_a_product_in_f16_is_not_split_into_parts_that_overflow():
+    result = optimized(REGROUPED["contracted"], "f16[8,128]", "f16[128,8]")
+    w = np.repeat(np.float16([30, -30]), 4)[:, None, None] * np.ones((8, 128, 8), np.float16)
+    _, after = on_xla(result, np.full((8, 8, 128), 30, np.float16), w)
+    assert not after.any()
+
+
+def accumulated_in_a_loop(xs):
+    def step(i, total, xs):
+        return i + 1, total - all_reduce(-ir.DynamicSlice((1, 256))(xs, i, ORIGIN), D), xs
+
+    return loop(64, step, ORIGIN, ir.full(ir.Type((1, 256), xs.dtype), 0), xs)[1]
+
+
+def accumulated_in_a_row(xs):
+    first, *rest = (all_reduce(ir.slice_dim(xs, 0, i, i + 1), D) for i in range(64))
+    return sum(rest, first)
+
+
+def accumulated_by_a_scatter(xs):
+    scatter = ir.ScatterAdd((1,), (0,), (), (), (0,), 1, (1, 256))
+    return scatter(ir.full(ir.Type((64, 1), ir.I32), 0), all_reduce(xs, D))
+
+
+@pytest.mark.parametrize(
+    "body", [accumulated_in_a_loop, accumulated_in_a_row, accumulated_by_a_scatter]
+)
+def test_a_long_sum_in_bf16_of_terms_that_cancel_between_ranks_stays_accurate(body):
+    noise = np.random.default_rng(0).normal(size=(8, 64, 256)) / 4
+    xs = (noise + np.resize([1, -1], 8)[:, None, None]).astype(ml_dtypes.bfloat16)
+    truth = xs.astype(float).sum((0, 1))
+    result = optimized(body, "bf16[64,256]")
+    before, after = (abs(x.astype(float) - truth).mean() for x in on_xla(result, xs))
+    assert after <= 2 * before
+
+
+def test_a_sum_that_leaves_a_bf16_loop_accumulates_in_f32():
+    result = optimized(accumulated_in_a_loop, "bf16[64,256]")
+    (total,) = (x for x in result.program.main.body.values if isinstance(x.op, ir.Reducing))
+    assert total.dtype is ir.F32 and sums(result.program) == ["all_reduce"]
+    assert eqsat.replay(result.input, str(result.program), result.certificate())
