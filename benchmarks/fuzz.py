@@ -9,11 +9,11 @@ import argparse
 import functools
 import os
 import sys
-import time
-from collections import Counter
 
 from fuzzing import ir_trial, jax_trial, supervisor
+from fuzzing.tally import Tally
 
+PROGRESS_EVERY = 500  # programs
 TRIALS = {"jax": jax_trial.trial, "ir": ir_trial.trial}
 # For the workers. The flags spare LLVM's optimizer, and leave XLA's own passes as they are.
 ENVIRONMENT = {
@@ -35,18 +35,18 @@ def main() -> int:
     os.environ.update(ENVIRONMENT)
     trial = functools.partial(TRIALS[options.kind], show=options.show)
     seeds = range(options.start, options.start + options.count)
-    kinds, faults, started = Counter(), 0, time.monotonic()
+    tally = Tally()
     for done, (seed, outcome) in enumerate(supervisor.outcomes(trial, seeds, options.jobs), 1):
-        kinds[outcome.kind] += 1
+        tally.add(outcome)
         if outcome.is_fault:
-            faults += 1
             print(f"seed {seed}: FAULT, {outcome.kind}: {outcome.detail}", flush=True)
         elif outcome.detail:
-            print(f"seed {seed}: {outcome.kind}: {outcome.detail!r:.200}", flush=True)
-        if done % 500 == 0 or done == options.count:
-            seconds = time.monotonic() - started
-            print(f"{done} programs in {seconds:.0f} s, {faults} faults: {dict(kinds)}", flush=True)
-    return int(faults > 0)
+            print(f"seed {seed}: {outcome.kind}: {outcome.detail!r:.300}", flush=True)
+        if done % PROGRESS_EVERY == 0 or done == options.count:
+            print(tally.headline(), flush=True)
+    used = os.times()
+    print(f"{tally.table()}\n{used.children_user + used.children_system:.0f} s of CPU in workers")
+    return int(tally.faults > 0)
 
 
 if __name__ == "__main__":

@@ -15,13 +15,14 @@ def random_program(seed: int) -> Program:
     dice = Dice(f"program {seed}")
     mesh = dict(zip("xyz", dice.choice(MESHES), strict=False))
     is_manual = dice.chance(0.65)
-    key = dice.choice(KEYS) if dice.chance(0.04 if is_manual else 0.2) else None
+    key = dice.choice(KEYS) if dice.chance(0.08 if is_manual else 0.3) else None
     setting = Setting(dice, mesh, x64=dice.chance(0.4), key=key)
     setting.usual_axes = tuple(mesh) if dice.chance(0.5) else setting.axes()
     setting.reduces = dice.chance(0.4)
     # Each program favours a few kinds of step, so that rare combinations of them occur.
     for step, weight in (steps.WEIGHTS | CONTROL_FLOW).items():
         setting.weights[step] = weight * dice.choice([0.1, 0.1, 1])
+    setting.weights[steps.randomize] = 15 if key else 0
     body, outer = Scope(setting), Scope(setting)
     if is_manual:
         shard_map(body, None)
@@ -85,7 +86,7 @@ def scan(s: Scope, x: Value) -> Value:
     """A loop that accumulates what it makes of each row, and may also pass ``x`` around."""
     require(s.depth == 0 and x.dtype != "pred")
     setting, inner = s.setting, Scope(s.setting, s)
-    is_long = s.dice.chance(0.35)
+    is_long = s.dice.chance(0.25)
     length = LONG_SCAN if is_long else s.dice.randint(1, 5)
     row = Value(setting.name("row"), x.shape[-1:], x.dtype)
     rows = s.argument((length, *row.shape), x.dtype, setting.axes())

@@ -6,7 +6,7 @@ import jax
 import ml_dtypes
 import numpy as np
 
-from fuzzing.source import DTYPES, FLOATS, INTEGERS, KEYS, Argument, Program, bits, edges
+from fuzzing.source import DTYPES, FLOATS, INTEGERS, KEYS, Argument, Program, edges
 
 STYLES = ("normal", "counts", "rare edges", "edges", "large factors", "large terms", "cancelling")
 # The share of elements at the edges of their type. Where they are rare, a sum has at most one.
@@ -43,15 +43,8 @@ def _array(
     values = np.asarray(values).astype(DTYPES[dtype])
     if style in EDGES:
         chosen = rng.random(shape) < EDGES[style]
-        values = np.where(chosen, rng.choice(_edges(dtype), shape), values)
+        values = np.where(chosen, rng.choice(edges(dtype), shape), values)
     return values
-
-
-def _edges(dtype: str) -> np.ndarray:
-    if dtype not in ("f32", "f64"):
-        return edges(dtype)
-    nan = np.array([math.nan], FLOATS[dtype]).view(f"u{bits(dtype) // 8}")
-    return np.append(edges(dtype), (nan + 5).view(FLOATS[dtype]))  # a NaN with a payload
 
 
 def _floats(

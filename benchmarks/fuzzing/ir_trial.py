@@ -12,7 +12,7 @@ from eqsat.checking.programs import random_function
 from eqsat.formats import eqs
 from eqsat.formats.stablehlo.module import frame_for
 from eqsat.rewrite import Rule
-from fuzzing.trial import Outcome, dearer, search_options
+from fuzzing.trial import Outcome, of_equal_result, search_options
 
 XLA_EVERY = 50  # seeds
 
@@ -36,8 +36,6 @@ def _outcome(seed: int, show: bool, rules: Sequence[Rule]) -> Outcome:
     result = eqsat.optimize(eqsat.load(str(original)) if route == "text" else original, **options)
     if show:
         print(f"# {result.rules}\n{eqs.text(result.program.functions)}", flush=True)
-    if fault := dearer(result):
-        return fault
     optimized = eqsat.load(str(result.program)) if route == "text" else result.program
     verdicts = [eqsat.check(original, optimized, numerics=numerics, seed=seed)]
     on_xla = functools.partial(eqsat.check, original, backend="xla", seed=seed)
@@ -48,6 +46,7 @@ def _outcome(seed: int, show: bool, rules: Sequence[Rule]) -> Outcome:
     for verdict in verdicts:
         if verdict.outcome == "different":
             return Outcome("different", f"{numerics}: {verdict.reason}")
-    if not all(verdicts):
-        return Outcome("cannot tell")
-    return Outcome("rewritten and equal" if result.changed else "unchanged")
+    outcome = of_equal_result(result)
+    if not all(verdicts) and not outcome.is_fault:
+        outcome = Outcome("cannot tell")
+    return outcome._replace(traits=(route, numerics))

@@ -16,7 +16,7 @@ from fuzzing import inputs, oracle
 from fuzzing.grammar import random_program
 from fuzzing.reference import Rounding
 from fuzzing.source import Program
-from fuzzing.trial import Outcome, dearer, search_options
+from fuzzing.trial import Outcome, of_equal_result, search_options
 
 Arrays = list[jax.Array]
 
@@ -28,12 +28,16 @@ def trial(seed: int, show: bool = False, rules: Sequence[Rule] = ()) -> Iterator
     options = search_options(seed, random.Random(f"options {seed}"), rules)
     if show:
         print(f"# {options['numerics']}\n{program}", flush=True)
+    for outcome in _stages(program, options, seed, show):
+        yield outcome._replace(traits=(*program.traits, options["numerics"]))
+
+
+def _stages(program: Program, options: dict[str, Any], seed: int, show: bool) -> Iterator[Outcome]:
     with jax.enable_x64(program.x64):
         sets = {style: inputs.draw(program, style, seed) for style in inputs.STYLES}
         function = program.function()
-        plain = jax.jit(function)
         yield Outcome("jax.jit fails")
-        theirs = _run(plain, sets)
+        theirs = _run(jax.jit(function), sets)
         yield Outcome("crashed", "under eqsat.jit")
         optimized = eqsat.jit(function, **options)
         with warnings.catch_warnings(record=True) as caught:
@@ -49,7 +53,7 @@ def trial(seed: int, show: bool = False, rules: Sequence[Rule] = ()) -> Iterator
     elif result is None:
         yield Outcome("crashed" if "internal error" in said else "not optimized", said)
     else:
-        yield dearer(result) or Outcome("rewritten and equal" if result.changed else "unchanged")
+        yield of_equal_result(result)
 
 
 def _run(function: Callable[..., Any], sets: dict[str, Arrays]) -> dict[str, Arrays]:

@@ -93,6 +93,22 @@ class Program:
         devices = np.reshape(jax.devices()[:8], tuple(self.axes.values()))
         return jax.sharding.Mesh(devices, tuple(self.axes))
 
+    @property
+    def traits(self) -> list[str]:
+        """The kinds of program that this one counts as."""
+        text, dtypes = str(self), {value.dtype for value, _, _ in self.arguments}
+        holds = {
+            "global": "shard_map" not in text,
+            "shard_map": "shard_map" in text,
+            "x64": self.x64,
+            "16-bit floats": not dtypes.isdisjoint(["bf16", "f16"]),
+            "8-bit floats": not dtypes.isdisjoint(["e4m3", "e5m2"]),
+            "random keys": "jax.random" in text,
+            "loops": "lax.scan" in text,
+            "branches": "lax.cond" in text,
+        }
+        return [trait for trait in holds if holds[trait]]
+
     def function(self) -> Callable[..., Any]:
         return self._defined([line.tested for line in self.lines])
 
@@ -133,4 +149,13 @@ def edges(dtype: str) -> np.ndarray:
     signed = [sign * float(size) for size in sizes for sign in (1, -1)]
     values = np.array(signed).astype(FLOATS[dtype])
     # A type without infinities makes NaNs of them, and XLA does not keep the sign of a NaN.
-    return np.append(values[~np.isnan(values)], FLOATS[dtype](math.nan))
+    return np.append(values[~np.isnan(values)], nans(dtype))
+
+
+def nans(dtype: str) -> np.ndarray:
+    """The usual NaN, and a signalling one with a payload in the types where XLA keeps that."""
+    usual = np.array([math.nan], FLOATS[dtype])
+    if dtype not in ("f32", "f64"):
+        return usual
+    signalling = np.array([math.inf], FLOATS[dtype]).view(f"u{bits(dtype) // 8}") + 5
+    return np.append(usual, signalling.view(FLOATS[dtype]))

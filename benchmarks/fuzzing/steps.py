@@ -3,9 +3,22 @@
 import math
 
 import ml_dtypes
+import numpy as np
 
 from fuzzing.scope import Scope, Step, require
-from fuzzing.source import DTYPES, FLOATS, INTEGERS, Axes, Fidelity, Shape, Value, bits, edges, spec
+from fuzzing.source import (
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    Axes,
+    Fidelity,
+    Shape,
+    Value,
+    bits,
+    edges,
+    nans,
+    spec,
+)
 
 SIZES = (1, 2, 3, 4, 4, 8, 8, 8, 16)
 
@@ -52,11 +65,17 @@ def constant(s: Scope, shape: Shape, dtype: str) -> Value:
             return s.dice.pick(edges(dtype).tolist())
         if dtype in FLOATS:
             return s.dice.pick([0.0, 0.1, 0.5, 1.0, -1.0, 2.0, 3.0, -7.0, 100.0])
-        return s.dice.pick([s.dice.randrange(9), s.dice.getrandbits(bits(dtype) - 1)])
+        limits = np.iinfo(INTEGERS[dtype])
+        return s.dice.pick([s.dice.randrange(9), s.dice.randint(limits.min, limits.max)])
 
     is_table = shape and shape[-1] <= 8 and s.dice.chance(0.3)
     numbers = [number() for _ in range(shape[-1])] if is_table else number()
-    return s.step(f"jnp.full({shape}, np.array({numbers}, {dtype}))", shape=shape, dtype=dtype)
+    array = f"np.array({numbers}, {dtype})"
+    if dtype in ("f32", "f64") and s.dice.chance(0.25):  # Python has no literal for most NaNs
+        words = nans(dtype).view(f"u{bits(dtype) // 8}").tolist()
+        numbers = s.dice.choices(words, k=shape[-1] if is_table else 1)
+        array = f"np.array({numbers if is_table else numbers[0]}, u{bits(dtype)}).view({dtype})"
+    return s.step(f"jnp.full({shape}, {array})", shape=shape, dtype=dtype)
 
 
 def from_rank(s: Scope, shape: Shape, dtype: str) -> Value:
@@ -245,6 +264,22 @@ def dot(s: Scope, x: Value) -> Value:
     return s.step(expression, x, w, shape=shape, dtype=dtype, rounding="dot")
 
 
+def batched_dot(s: Scope, x: Value) -> Value:
+    require(x.rank > 1 and x.dtype != "pred")
+    columns = s.dice.pick(SIZES)
+    w = shared_operand(s, (x.shape[0], x.shape[-1], columns), x.dtype)
+    expression = "jnp.einsum('b...i,bij->b...j', {0}, {1})"
+    return s.step(expression, x, w, shape=(*x.shape[:-1], columns), rounding="dot")
+
+
+def convolve(s: Scope, x: Value) -> Value:
+    require(x.rank == 2 and x.is_float)
+    channels, width = s.dice.pick(SIZES), s.dice.randint(1, min(x.shape[1], 3))
+    w = shared_operand(s, (channels, x.shape[0], width), x.dtype)
+    shape = (channels, x.shape[1] - width + 1)
+    return s.step("lax.conv({0}[None], {1}, (1,), 'VALID')[0]", x, w, shape=shape, rounding="dot")
+
+
 def reduce(s: Scope, x: Value) -> Value:
     dim = dimension(s, x)
     shape = resized(x.shape, dim)
@@ -258,6 +293,36 @@ def reduce(s: Scope, x: Value) -> Value:
     if op in ("max", "min"):
         return s.step(f"{{0}}.{op}({dim})", x, shape=shape, rounding="extreme")
     return s.step(f"lax.{op}({{0}}, {dim}, i32)", x, shape=shape, dtype="i32")
+
+
+def top_k(s: Scope, x: Value) -> Value:
+    require(x.rank and x.dtype != "pred" and x.fidelity is Fidelity.BITS)
+    count = s.dice.randint(1, min(x.shape[-1], 3))
+    return s.step(f"lax.top_k({{0}}, {count})[1]", x, shape=(*x.shape[:-1], count), dtype="i32")
+
+
+def randomize(s: Scope, x: Value) -> Value:
+    """Dropout, or added noise."""
+    numbers = random_numbers(s, x.shape)
+    if x.dtype == "pred" or s.dice.chance(0.5):
+        keep = "{0} < 0.5" if numbers.is_float else "{0} % 2 == 0"
+        mask = s.step(keep, numbers, dtype="pred")
+        return s.step("jnp.where({1}, {0}, jnp.zeros_like({0}))", x, mask)
+    return s.step("{0} + {1}", x, converted(s, numbers, x.dtype), rounding="addition")
+
+
+def number_ranks(s: Scope, x: Value) -> Value:
+    """A result beside ``x``: an id or a seed for each rank."""
+    require(s.is_manual and s.depth == 0)
+    from_rank(s, (1,), s.setting.dtype(INTEGERS))
+    return x
+
+
+def return_constant(s: Scope, x: Value) -> Value:
+    """A result beside ``x``, which shows whether a constant keeps every bit."""
+    require(s.depth == 0)
+    constant(s, x.shape, s.setting.dtype())
+    return x
 
 
 # Moving data
@@ -360,6 +425,11 @@ WEIGHTS: dict[Step, float] = {
     convert: 3,
     bitcast: 2,
     dot: 6,
+    batched_dot: 1,
+    convolve: 1,
+    top_k: 0.7,
+    number_ranks: 3,
+    return_constant: 2,
     reduce: 7,
     strided_slice: 7,
     reshape: 2,

@@ -1,5 +1,6 @@
 """Runs trials in worker processes, so that an abort or a hang costs one seed and not the run."""
 
+import gc
 import multiprocessing
 import queue
 import traceback
@@ -13,7 +14,7 @@ from fuzzing.trial import Outcome
 Trial = Callable[[int], Iterator[Outcome]]
 
 PATIENCE = 300  # seconds for one stage
-LIFETIME = 250  # trials; JAX's caches only grow, and a new process is the sure way to empty them
+LIFETIME = 500  # trials; JAX's caches only grow, and a new process is the sure way to empty them
 
 
 def outcomes(trial: Trial, seeds: Sequence[int], jobs: int) -> Iterator[tuple[int, Outcome]]:
@@ -79,6 +80,7 @@ class _Worker:
 
 
 def _serve(trial: Trial, pipe: Connection) -> None:
+    gc.set_threshold(100_000)  # each full collection walks all of JAX's caches
     while True:
         try:
             seed = pipe.recv()
@@ -101,4 +103,4 @@ def stages(trial: Trial, seed: int) -> Iterator[Outcome]:
 
 
 def _because(outcome: Outcome, cause: str) -> Outcome:
-    return Outcome(outcome.kind, f"{outcome.detail}: {cause}" if outcome.detail else cause)
+    return outcome._replace(detail=f"{outcome.detail}: {cause}" if outcome.detail else cause)

@@ -9,12 +9,16 @@ from eqsat.cost import CostModel, Transfer, Work
 from eqsat.rewrite import Rule
 from eqsat.rules import builtin
 
+REWRITTEN = "rewritten and equal"
+
 
 class Outcome(NamedTuple):
     """What became of one program."""
 
     kind: str
     detail: str = ""
+    traits: tuple[str, ...] = ()  # of the program, such as "x64"
+    rules: tuple[str, ...] = ()  # that rewrote it
 
     @property
     def is_fault(self) -> bool:
@@ -51,7 +55,8 @@ def search_options(seed: int, rng: random.Random, rules: Sequence[Rule]) -> dict
     }
 
 
-def dearer(result: eqsat.Result) -> Outcome | None:
+def of_equal_result(result: eqsat.Result) -> Outcome:
+    """The outcome of a search whose result was found to compute what its input does."""
     if result.after.objective > result.before.objective * (1 + 1e-6):
         return Outcome("dearer", f"the cost rose from {result.before} to {result.after}")
-    return None
+    return Outcome(REWRITTEN, rules=tuple(result.rules)) if result.changed else Outcome("unchanged")
