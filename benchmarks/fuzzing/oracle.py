@@ -24,11 +24,16 @@ def difference(value: Value, theirs: jax.Array, ours: jax.Array, sampled: Sample
         if wrong.any():
             index = tuple(np.argwhere(wrong)[0].tolist())
             return (
-                f"{value.dtype} {value.name}{list(index)} is {got[index]}, but {expected[index]}"
-                f" under jax.jit and {sampled(0)[index]} in the reference"
-                f" ({wrong.sum()} of {wrong.size} are wrong)"
+                f"{value.dtype} {value.name}{list(index)} is {_shown(got[index])},"
+                f" but {_shown(expected[index])} under jax.jit and {sampled(0)[index]} in the"
+                f" reference ({wrong.sum()} of {wrong.size} are wrong)"
             )
     return None
+
+
+def _shown(x: np.generic) -> str:
+    """With the bits of a NaN, which may be all that differs."""
+    return f"nan({x.view(f'u{x.itemsize}'):#x})" if np.isnan(x) else str(x)
 
 
 def wrong_elements(
