@@ -76,6 +76,12 @@ class Rounding:
         unsafe = op(marks_x, jnp.ones_like(y)) + op(jnp.ones_like(x), marks_y) > 0
         return self._rounded(dtype, op(x, y), op(abs(x), abs(y)), unsafe)
 
+    @_in_f64
+    def undivided_dot(self, dtype: str, op: Op, x: jax.Array, y: jax.Array) -> jax.Array:
+        """A dot that may not be split into partial sums: it adds in f32, and rounds once."""
+        total = self.dot("f32", op, x, y)
+        return self._rounded(dtype, total, abs(total), False)
+
     def _rounded(
         self, dtype: str, result: jax.Array, size: jax.Array, unsafe: jax.Array | bool
     ) -> jax.Array:

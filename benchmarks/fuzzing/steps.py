@@ -261,7 +261,10 @@ def dot(s: Scope, x: Value) -> Value:
         dtype = "f32" if x.is_float else "i32"
     expression = f"jnp.tensordot({{0}}, {{1}}, ({dim}, 0), preferred_element_type={{dtype}})"
     shape = (*resized(x.shape, dim), columns)
-    return s.step(expression, x, w, shape=shape, dtype=dtype, rounding="dot")
+    # eqsat splits no sum in these types, and within shard_map neither does XLA.
+    is_undivided = s.is_manual and dtype in ("f16", "e4m3", "e5m2")
+    rounding = "undivided_dot" if is_undivided else "dot"
+    return s.step(expression, x, w, shape=shape, dtype=dtype, rounding=rounding)
 
 
 def batched_dot(s: Scope, x: Value) -> Value:
