@@ -1,5 +1,6 @@
 import copy
 import functools
+import pickle
 import re
 import subprocess
 import sys
@@ -264,6 +265,29 @@ def test_a_failed_search_under_a_transformation_warns_once(name):
     assert len(said) == 1
 
 
+def test_each_reason_gets_its_warning_and_an_error_is_raised_each_time():
+    fast = jit(automatic, memory_limit=1)
+    with pytest.warns(eqsat.NotOptimizedWarning, match="outermost"):
+        jax.jit(lambda *args: fast(*args))(*arrays())
+    for _ in range(2):
+        with pytest.raises(eqsat.NotOptimizedWarning, match="no program that fits"):
+            fast(*arrays())
+
+
+@pytest.mark.parametrize("problem", [ChildProcessError("killed"), MemoryError()], ids=repr)
+def test_a_search_that_the_machine_stops_is_an_error_only_among_several_hosts(problem, monkeypatch):
+    def optimize(program, **options):
+        raise problem
+
+    alone, among_others = jit(manual), jit(manual)
+    monkeypatch.setattr(rewriter, "optimize", optimize)
+    with pytest.warns(eqsat.NotOptimizedWarning, match="killed|memory"):
+        assert_same(alone(*arrays()), manual(*arrays()))
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    with pytest.raises(type(problem)):
+        among_others(*arrays())
+
+
 def test_inside_shard_map_it_runs_unchanged_with_a_warning():
     outer = jax.shard_map(jit(branches), mesh=MESH, in_specs=SPECS, out_specs=P("data"))
     with pytest.warns(eqsat.NotOptimizedWarning, match="inside shard_map"):
@@ -315,6 +339,11 @@ def test_clear_cache_makes_it_trace_again():
 
 def test_a_copy_keeps_the_options():
     assert copy.deepcopy(jit(lambda text: len(text), static_argnums=0))("abc") == 3
+
+
+def test_the_name_in_a_jaxpr_can_be_pickled():
+    (equation,) = jax.make_jaxpr(jit(automatic))(*arrays()).eqns
+    assert pickle.loads(pickle.dumps(equation.params["name"])) == "automatic"
 
 
 def test_it_does_not_import_flax():

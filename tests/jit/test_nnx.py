@@ -63,6 +63,11 @@ def total(counter):
     return float(counter.count[...].sum())
 
 
+def added(counter, amount=1.0):
+    counter.add(amount)
+    return counter
+
+
 def values(objects):
     def plain(x):
         is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
@@ -121,7 +126,7 @@ def test_a_repeated_call_neither_traces_nor_leaves_the_fast_path(monkeypatch):
     counter, add = Counter(), fast_jit(Counter.add)
     add(counter)
     monkeypatch.delattr(dispatch, "Call")
-    assert add(counter) == 16
+    assert (add(counter), add._cache_size()) == (16, 1)
 
 
 def test_keywords_static_arguments_containers_bare_variables_and_methods_work():
@@ -228,17 +233,74 @@ def test_a_module_that_a_jax_transformation_closes_over_can_be_read_but_not_chan
     assert total(counter) == 8
 
 
-def test_with_shardings_in_the_shape_of_a_module_it_is_passed_by_value_as_by_jax_jit():
-    def added(counter):
-        counter.add()
-        return counter
+def test_in_tree_mode_one_module_is_updated_while_another_is_closed_over():
+    counter, frozen = Counter(), added(Counter())
+    add = fast_jit(lambda counter, frozen: counter.add(frozen.count[...]), graph=False)
+    nnx.jit(lambda counter: add(counter, frozen))(counter)
+    assert total(counter) == 8
 
+
+def test_with_shardings_in_the_shape_of_a_module_it_is_passed_by_value_as_by_jax_jit():
     counter = Counter()
     layout = jax.tree.map(lambda _: sharding("model"), counter)
     assert total(fast_jit(added, in_shardings=(layout,))(counter)) == 8
     assert total(counter) == 0
     with pytest.raises(eqsat.EqsatError, match="would be lost"):
         fast_jit(Counter.add, in_shardings=(layout,))(counter)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"out_shardings": sharding("model")},
+        {"in_shardings": (sharding("model"),)},
+        {"in_shardings": [sharding("model")], "out_shardings": sharding("model")},
+    ],
+    ids=["out", "in", "list"],
+)
+def test_a_step_for_jax_jit_that_nnx_jit_refuses_returns_its_new_module(options):
+    step = fast_jit(added, **options)
+    for run in (step, fast_jit(added, **options).lower(Counter()).compile()):
+        counter = run(run(Counter()))
+        assert total(counter) == 16
+        assert counter.count[...].sharding == sharding("model")
+
+
+def test_an_error_in_the_function_is_raised_once_and_later_updates_still_arrive():
+    traces = []
+
+    @fast_jit
+    def step(counter, amount):
+        traces.append(amount.shape)
+        return added(counter, jnp.broadcast_to(amount, 8))
+
+    counter = Counter()
+    with pytest.raises(ValueError, match="broadcast"):
+        step(counter, jnp.ones(3))
+    step(counter, jnp.ones(8))
+    assert (traces, total(counter)) == ([(3,), (8,)], 8)
+
+
+def test_a_function_that_makes_a_module_runs_once_and_can_be_exported():
+    amounts = iter([1.0, 2.0])
+    make = fast_jit(lambda: added(Counter(), next(amounts)))
+    assert total(make()) == total(jax.export.export(make)().call()) == 8
+
+
+def test_a_module_that_is_no_pytree_can_be_made_inside():
+    class Loose(nnx.Module, pytree=False):
+        def __init__(self):
+            self.counters = [added(Counter())]
+
+    assert total(fast_jit(lambda: Loose())().counters[0]) == 8
+
+
+def test_the_mode_is_that_of_where_the_function_is_decorated():
+    grow = fast_jit(lambda counter: setattr(counter, "extra", nnx.Variable(counter.add())))
+    counter = Counter()
+    with nnx.set_graph_updates(False):
+        grow(counter)
+    assert counter.extra[...] == 8
 
 
 def test_a_state_is_passed_by_value_as_by_jax_jit():

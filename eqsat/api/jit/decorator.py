@@ -70,16 +70,24 @@ class Jitted:
 
     def _cache_size(self) -> int:
         """As on a ``jax.jit`` function, where people use it to count compilations."""
-        return int(self._dispatcher._cache_size())
+        return int(self._dispatcher._cache_size()) + self._routes.nnx_cache_size()
 
     def _look_and_call(self, /, *args: Any, **kwargs: Any) -> Any:
-        """C++ would flatten NNX objects before it gave up, which is slow, and fails on cycles."""
-        if self._routes.needs_nnx(args, kwargs):
-            return self._routes.nnx(*args, **kwargs)
+        """Look for NNX objects in Python, until a call has none; C++ takes the calls after that.
+
+        C++ would flatten the objects before it gave up, which is slow, and fails on cycles.
+        """
+        routes = self._routes
+        if routes.needs_nnx(args, kwargs):
+            return routes.prefer_nnx(
+                lambda: routes.jax(*args, **kwargs), lambda: routes.nnx(*args, **kwargs)
+            )
         self.__call__ = self._dispatcher
         return self._dispatcher(*args, **kwargs)
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        """Make a call whose signature C++ has not seen."""
+
         def with_nnx() -> tuple[Any, Any]:
             self.__call__ = self._look_and_call
             return self._routes.nnx(*args, **kwargs), None

@@ -25,7 +25,7 @@ class Optimizing:
     def miss(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         """Make a call that C++ cannot, and give what it needs to make the next one."""
         call = Call.of(self.plain, args, kwargs)
-        if has_shard_map(call.jaxpr):
+        if has_shard_map(call.jaxpr):  # noted here, before a transformation can split the function
             self._mark.had_shard_map = True
         if not call.is_direct:
             return self.plain(*args, **kwargs), None  # it binds the primitive, with the mark
@@ -51,6 +51,9 @@ class Optimizing:
     def clear_cache(self) -> None:
         self._dispatcher._clear_cache()
         self.plain.clear_cache()
+
+    def _cache_size(self) -> int:
+        return int(self._dispatcher._cache_size())
 
 
 class Traced:

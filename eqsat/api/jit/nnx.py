@@ -20,12 +20,15 @@ from eqsat.formats import jax_private
 KEYWORDS = "graph", "graph_updates"  # those of nnx.jit that jax.jit lacks
 
 
-class ReturnsObjects(Exception):
-    """A function that was given no objects makes some, and may share variables between them."""
+class ReturnsGraph(Exception):
+    """A function that was given no objects returns some that ``jax.jit`` would not bring back."""
 
 
 class Exportable:
-    """NNX's ``Traced``, which ``jax.export`` cannot use. That gets the one from ``by_value``."""
+    """NNX's ``Traced``, with what ``jax.export`` needs and NNX lacks taken from JAX's.
+
+    ``by_value`` makes JAX's, by tracing the function on copies of the objects.
+    """
 
     def __init__(self, own: Any, by_value: Callable[[], Any]) -> None:
         self._own, self._by_value = own, by_value
@@ -45,21 +48,33 @@ def objects_in(tree: Any) -> list[Any]:
     return _instances(tree, (nnx.Pytree, nnx.Variable), skipping=(nnx.State, nnx.FlatState))
 
 
-def can_update(objects: list[Any]) -> bool:
-    """Whether ``nnx.jit`` can write changes back to these objects."""
+def can_update(objects: list[Any], options: Mapping[str, Any]) -> bool:
+    """Whether ``nnx.jit`` with these options can write its results back to these objects."""
     nnx = sys.modules["flax.nnx"]
+    writes_only_changes = any(options.get(keyword) is False for keyword in KEYWORDS)
     nodes = (node for _, node in nnx.iter_graph(objects, graph=True))
     for variable in (node for node in nodes if isinstance(node, nnx.Variable)):
         if isinstance(variable, (nnx.variablelib.HijaxVariable, jax.core.Tracer)):
             return False  # JAX itself carries the changes of a hijax variable
-        if not jax_private.is_tracing():
+        if writes_only_changes or not jax_private.is_tracing():
             return True  # no need to walk a whole model on each step
         if not variable._can_update:
             return False  # the enclosing transformation closes over it
     return True
 
 
+def current_modes() -> dict[str, bool]:
+    """The defaults of ``KEYWORDS``, which ``nnx.jit`` reads when it decorates a function."""
+    if (nnx := sys.modules.get("flax.nnx")) is None:
+        return {}
+    return {
+        "graph": nnx.set_graph_mode.current_value(),
+        "graph_updates": nnx.set_graph_updates.current_value(),
+    }
+
+
 def only_nnx_takes(options: Mapping[str, Any]) -> bool:
+    """Whether the options have a keyword of NNX's, or an ``nnx.StateSharding``."""
     if (nnx := sys.modules.get("flax.nnx")) is None:
         return False
     named = any(keyword in options for keyword in KEYWORDS)
@@ -92,7 +107,10 @@ def jit(marked: Callable[..., Any], options: Mapping[str, Any], mark: Mark) -> A
 
 
 def losing_nothing(marked: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
-    """The function for ``jax.jit``, which passes objects in and out as copies."""
+    """The function for ``jax.jit``, which passes objects in and out as copies.
+
+    While it is traced, it raises or warns if the copying would drop a change or untie weights.
+    """
 
     @functools.wraps(marked)
     def checked(*args: Any, **kwargs: Any) -> Any:
@@ -101,8 +119,8 @@ def losing_nothing(marked: Callable[..., Any], options: Mapping[str, Any]) -> Ca
         objects, weights = objects_in((args, kwargs)), _instances((args, kwargs), nnx.Param)
         before = jax.tree.leaves((objects, weights))
         result = marked(*args, **kwargs)
-        if not objects and objects_in(result) and not only_jax_takes(options):
-            raise ReturnsObjects
+        if not objects and not _form_a_tree(objects_in(result)) and not only_jax_takes(options):
+            raise ReturnsGraph
         if _are_lost(objects, before, result):
             raise EqsatError(
                 f"{marked.__name__} changes an NNX object, and the change would be lost; "
@@ -118,6 +136,14 @@ def losing_nothing(marked: Callable[..., Any], options: Mapping[str, Any]) -> Ca
         return result
 
     return checked
+
+
+def _form_a_tree(objects: list[Any]) -> bool:
+    """Whether the objects are all pytrees, and nothing in them is shared or contains itself."""
+    nnx = sys.modules["flax.nnx"]
+    if nnx.find_duplicates(objects):
+        return False
+    return not any(isinstance(leaf, nnx.Pytree) for leaf in jax.tree.leaves(objects))
 
 
 def _are_lost(objects: list[Any], before: list[Any], result: Any) -> bool:

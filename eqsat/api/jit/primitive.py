@@ -26,6 +26,10 @@ class Mark(str):
     rewriter: Rewriter
     had_shard_map = False  # whether any trace of the whole function had one
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Whatever pickles a jaxpr's parameters gets the plain name."""
+        return str, (str(self),)
+
 
 @per_jaxpr
 def has_shard_map(jaxpr: Any) -> bool:
@@ -37,6 +41,7 @@ def has_shard_map(jaxpr: Any) -> bool:
 
 
 def _evaluate(*args: Any, **params: Any) -> Any:
+    """Run a call on arrays, such as the forward or the backward pass that ``jax.grad`` derives."""
     if not isinstance(params["name"], Mark):
         return jax_private.jax_impl(*args, **params)
 
@@ -54,6 +59,7 @@ def _evaluate(*args: Any, **params: Any) -> Any:
 
 
 def _lower(context: Any, *operands: Any, **params: Any) -> Any:
+    """Emit a call into the module of an enclosing ``jit``, loop or conditional."""
     mark = params["name"]
     if not isinstance(mark, Mark) or executables.is_enclosed():
         return jax_private.jax_lowering(context, *operands, **params)
@@ -69,13 +75,18 @@ def _lower(context: Any, *operands: Any, **params: Any) -> Any:
 
 
 def _optimize(context: Any, params: dict[str, Any]) -> str | None:
-    """Inside ``jax.jit`` the arguments' shardings are not known yet; a ``shard_map``'s are."""
+    """The text of the call's optimized module, or None if nothing changes.
+
+    Inside ``jax.jit`` the arguments' shardings are not known yet; a ``shard_map``'s are.
+    """
     jaxpr, outer = params["jaxpr"], context.module_context
-    if jaxpr.effects or getattr(outer.axis_context, "manual_axes", None):
-        raise Unsupported("it is inside shard_map, or has effects and is inside jax.jit")
+    if getattr(outer.axis_context, "manual_axes", None):
+        raise Unsupported("it is inside shard_map; put eqsat.jit around the shard_map")
+    if jaxpr.effects:
+        raise Unsupported("it has effects and is inside jax.jit; make eqsat.jit outermost")
     if not has_shard_map(jaxpr):
         if params["name"].had_shard_map:
-            return None  # a transformation split the function, and they are in another part
+            return None  # a transformation split the function, and another part has its shard_maps
         raise Unsupported("inside jax.jit only shard_map is optimized; make eqsat.jit outermost")
     if len(outer.platforms) > 1 or context.dim_var_values:
         raise Unsupported("inside jax.jit, it is exported for several platforms or shapes")
