@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import eqsat
-from eqsat.checking.equivalence import Verdict
+from eqsat.checking.verdict import Verdict
 from eqsat.cli import main
 
 EXAMPLES = Path(__file__).parent.parent / "examples"

@@ -41,7 +41,7 @@ def _outcome(seed: int, show: bool, rules: Sequence[Rule]) -> Outcome:
     on_xla = functools.partial(eqsat.check, original, backend="xla", seed=seed)
     if seed % XLA_EVERY == 0 and "(xla)" in on_xla(original).reason:
         verdicts.append(on_xla(optimized))
-        if "XLA" in verdicts[-1].reason:
+        if verdicts[-1].outcome == "cannot tell" and "XLA" in verdicts[-1].reason:
             return Outcome("unrunnable", f"XLA runs only the input: {verdicts[-1].reason}")
     for verdict in verdicts:
         if verdict.outcome == "different":

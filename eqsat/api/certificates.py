@@ -8,7 +8,7 @@ from eqsat.checking.certificate import file
 from eqsat.checking.certificate.equations import Equations
 from eqsat.checking.certificate.model import Certificate, Rejected, demand
 from eqsat.checking.certificate.replay import replay as follow
-from eqsat.checking.equivalence import Verdict
+from eqsat.checking.verdict import Verdict
 from eqsat.errors import EqsatError
 from eqsat.ir import Program
 from eqsat.rewrite import Numerics, Rule

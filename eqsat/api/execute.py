@@ -14,8 +14,9 @@ from eqsat.backends.job import Surroundings
 from eqsat.backends.size import too_large
 from eqsat.checking.align import compare_upstream
 from eqsat.checking.as_written import Written, compare_as_written
-from eqsat.checking.equivalence import Verdict, compare
+from eqsat.checking.equivalence import compare
 from eqsat.checking.pair import Subject, signatures_differ
+from eqsat.checking.verdict import Verdict
 from eqsat.errors import EqsatError, Unsupported
 from eqsat.ir import Array, Function, Program, Type
 from eqsat.rewrite import Numerics
@@ -70,7 +71,12 @@ def check(
     verdict = check_as_read(first, second, backend=backend, numerics=numerics, seed=seed)
     if verdict.outcome == "different" or not (fits(first) and fits(second)):
         return verdict
-    return verdict.and_also(check_as_written(first, second, seed))
+    on_xla = _check_as_written(first, second, seed)
+    if on_xla is None:
+        return verdict
+    if verdict and on_xla:
+        return replace(verdict, reason=f"{verdict.reason}; {on_xla.reason}")
+    return on_xla if verdict or on_xla.outcome == "different" else verdict
 
 
 def check_as_read(
@@ -112,7 +118,7 @@ def check_as_read(
     return worst
 
 
-def check_as_written(first: Program, second: Program, seed: int = 0) -> Verdict | None:
+def _check_as_written(first: Program, second: Program, seed: int = 0) -> Verdict | None:
     """Compare the files' own text on XLA. None if there is no such text, or no need to run it."""
     if not all(program.whole and len(program.functions) == 1 for program in (first, second)):
         return None

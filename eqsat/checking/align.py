@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from eqsat import ir
-from eqsat.checking.equivalence import Verdict, compare
+from eqsat.checking.equivalence import compare
 from eqsat.checking.pair import Subject
+from eqsat.checking.verdict import Verdict
 from eqsat.ir import Block, Function, Size, Type, Value
 from eqsat.ir.nest import iteration_space, quotient
 

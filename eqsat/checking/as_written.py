@@ -17,18 +17,17 @@ from eqsat import backends, ir
 from eqsat.backends import Job, Outcome, PerRank
 from eqsat.backends.job import Deadlock, Surroundings
 from eqsat.checking import inputs, tolerance
-from eqsat.checking.equivalence import Verdict
 from eqsat.checking.inputs import Trial
-from eqsat.checking.judge import Difference
 from eqsat.checking.pair import Pair
 from eqsat.checking.rounding import Shaken, rounds
+from eqsat.checking.verdict import Verdict
 from eqsat.checking.widen import is_float, widen, widen_array
 from eqsat.errors import Unsupported
 from eqsat.ir import Array, Function, Value
 
 _SUBNORMAL = Trial("subnormal", 1.0, 8, subnormals=0.5)
 _TRIALS = (
-    Trial("normal", 1.0, 8),
+    inputs.NORMAL,
     Trial("small", 0.1, 64, signed=False),
     Trial("widely ranging integer", 0.3, None),
     inputs.NAN,
@@ -70,8 +69,8 @@ def compare_as_written(a: Written, b: Written, seed: int = 0) -> Verdict:
         ]
         for i, mask in enumerate(run.beyond_rounding(wrong, only_moved)):
             if mask.any():
-                found = Difference.at(i, mask, run.results[0][i], run.results[1][i])
-                return Verdict.of(replace(found, reason=f"on XLA, {found.reason}"), trial)
+                found = Verdict.differ_at(i, mask, run.results[0][i], run.results[1][i])
+                return replace(found, reason=f"on XLA, {found.reason}").on_inputs(trial.name)
     return Verdict("equal", "so do the files as written, on XLA")
 
 

@@ -37,8 +37,9 @@ class Trial(NamedTuple):
         )
 
 
-TRIALS = (
-    Trial("normal", 1.0, 8),
+NORMAL = Trial("normal", 1.0, 8)
+ORDINARY = (
+    NORMAL,
     Trial("large", 8.0, None),
     Trial("small", 0.1, 64),
     Trial("tied", 0.25, 2, ties=True),
@@ -51,6 +52,7 @@ EDGES = (
     Trial("zero", 1.0, 0, zeros=1.0),
     Trial("negative", -1.0, 1024, signed=False, in_domain=False),
     Trial("tiny", 1e-5, 1),
+    Trial("huge", 1e3, 1 << 16),
 )
 NAN = Trial("NaN among the", 1.0, 8, rare=math.nan)
 INFINITIES = (
@@ -110,36 +112,32 @@ def choose(type: Type, pool: Array, rng: np.random.Generator) -> Array:
 
 def at_scales_of_constants(a: Block, b: Block) -> list[Trial]:
     """Inputs small or large enough to feel a constant that only one program has, such as an eps."""
-    exponents: set[int] = set()
-    for constant in _magnitudes(a) ^ _magnitudes(b):
-        for scale in (4 * constant, math.sqrt(constant)):
-            exponents.add(round(math.log10(min(scale, 1e300))))
+    constants = np.setxor1d(_magnitudes(a), _magnitudes(b))
+    # It may be compared with an input, or with a square.
+    scales = np.concatenate([4 * np.minimum(constants, 1e300), np.sqrt(constants)])
+    exponents = set(np.rint(np.log10(scales)).astype(int).tolist())
     unusual = sorted(exponents - {-1, 0, 1}, key=lambda exponent: (abs(exponent), exponent))
     step = max(1, math.ceil(len(unusual) / _MOST_SCALES))
     return [Trial(f"1e{n}-sized", 10.0**n, 10 ** max(n, 0)) for n in unusual[::-step]]
 
 
-def _magnitudes(block: Block) -> set[float]:
-    """Those of each constant's smallest and largest number, zero aside."""
-    found = set()
+def _magnitudes(block: Block) -> Array:
+    """Those of the numbers in its constants, zero aside."""
+    found = [np.zeros(0)]
     for value in all_values(block):
         if isinstance(value.op, ir.Constant) and (value.dtype.is_float or value.dtype.is_integer):
             with np.errstate(invalid="ignore"):
                 sizes = abs(value.op.elements.astype(np.float64))
-            if (sizes := sizes[np.isfinite(sizes) & (sizes > 0)]).size:
-                found |= {float(sizes.min()), float(sizes.max())}
-    return found
+            found.append(sizes[np.isfinite(sizes) & (sizes > 0)])
+    return np.concatenate(found)
 
 
 def all_values(block: Block) -> Iterator[Value]:
-    """Those of a block and of every block inside it."""
-    for value in block.values:
+    """Those of a block, of its regions, and of the bodies of its folds."""
+    for value in ir.nested_values(block):
         yield value
         if isinstance(value.op, ir.Fold):
             yield from all_values(value.op.body)
-        elif isinstance(value.op, ir.Nested):
-            for region in value.op.regions:
-                yield from all_values(region)
 
 
 def under_roots(block: Block) -> set[int]:
@@ -160,9 +158,5 @@ def under_roots(block: Block) -> set[int]:
 
 def has_open_loop(block: Block) -> bool:
     """Whether an input may decide how long a loop runs."""
-    return any(
-        (isinstance(value.op, ir.While) and not loops.counter(value))
-        or any(map(has_open_loop, value.op.regions))
-        for value in block.values
-        if isinstance(value.op, ir.Nested)
-    )
+    whiles = (value for value in ir.nested_values(block) if isinstance(value.op, ir.While))
+    return not all(map(loops.counter, whiles))

@@ -1,9 +1,7 @@
 """Whether the outcomes of two runs differ by more than rounding explains."""
 
-import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,36 +10,26 @@ from eqsat.backends import Job, Outcome
 from eqsat.backends.job import Deadlock, Endless
 from eqsat.checking import inputs, tolerance
 from eqsat.checking.branches.decisions import Site
-from eqsat.checking.inputs import Trial
 from eqsat.checking.pair import Pair, Subject
 from eqsat.checking.rounding import Mended, Shaken
-from eqsat.checking.widen import widen_array
+from eqsat.checking.verdict import Verdict
 from eqsat.ir import Array, Value
 
-_SHAKES = 6  # of each program, before a difference counts
-_ENOUGH = 2  # shaken runs, once every difference is explained
+_SHAKES = 6  # of each program. The first two break any one tie.
 _MARGIN = 10  # times what shaking changes, within which a difference proves nothing
+_FEWEST_SETS = 3
+_FAINT = 1e-3  # of a difference
 _CLOSE = 1e-5  # of an element's size; a larger difference is no agreement, even if it is explained
 
 
-@dataclass(frozen=True)
-class Difference:
-    reason: str
-    result: int | None = None
-    rank: int | None = None
-    index: tuple[int, ...] | None = None
-
-    @classmethod
-    def at(cls, result: int, wrong: Array, first: Array, second: Array) -> "Difference":
-        """The first wrong element of a result, whose first dimension is the ranks."""
-        rank, *index = place = tuple(np.argwhere(wrong)[0].tolist())
-        x, y = (widen_array(side)[place].item() for side in (first, second))
-        where = f"result {result}, rank {rank}, index {index}"
-        return cls(f"{where}: {x} in the first, {y} in the second", result, rank, tuple(index))
+class Run(NamedTuple):
+    job: Job
+    forced: Mapping[Site, int]
+    outcome: Outcome
 
 
 class Finding(NamedTuple):
-    difference: Difference | None
+    difference: Verdict | None
     telling: bool = False  # whether a wrong branch would have shown in the results
 
 
@@ -53,127 +41,128 @@ class Judge:
         self.common: Collection[Value] = ()
         if a.backend != "xla":  # which rounds a term as suits the ops that it is fused with
             self.common = set(inputs.all_values(a.block)) & set(inputs.all_values(b.block))
-        self.never_numbers = set(range(len(a.block.results)))
-        # For each element, the sets of inputs on which it agreed less those that rounding decided.
-        self.balances: dict[int, Array] = {}
+        self.numeric_sets = [0] * len(a.block.results)  # in which a result was not all NaN
+        # For each element of each result: one point for a set of inputs on which it agreed, and
+        # minus two for a set on which rounding decided it.
+        self.scores: dict[int, Array] = {}
         self.unstable = 0  # sets of inputs in which rounding decided some element
 
     def doubt(self) -> str | None:
         """Why the agreement so far shows too little, if it does."""
-        if self.never_numbers:
-            return f"result {min(self.never_numbers)} is never a number"
-        for i, balance in self.balances.items():
-            if (balance < 0).any():
+        for i, sets in enumerate(self.numeric_sets):
+            if sets < _FEWEST_SETS:
+                return f"result {i} is hardly ever a number"
+        for i, score in self.scores.items():
+            if (score < 0).any():
                 return f"result {i} is not stable under rounding"
         return None
 
-    def compare(
-        self,
-        trial: Trial,
-        jobs: Sequence[Job],
-        forced: Sequence[Mapping[Site, int]],
-        outcomes: Sequence[Outcome],
-    ) -> Finding:
-        if _calls(outcomes[0]) != _calls(outcomes[1]):
-            return Finding(Difference("they have other side effects, or in another order"))
-        first, second = (self.tensors(which, x) for which, x in enumerate(outcomes))
-        pairs = list(zip(first, second, strict=True))
-        if self.exact:
-            wrong = [tolerance.differing(x, y, exact=True) for x, y in pairs]
-        else:
-            wrong = [_apart(x, y) for x, y in pairs]
-        undecided = [np.zeros(x.shape, bool) for x in first]
-        if _any(wrong) and not self.exact:
-            wrong = self.without_lost(trial, jobs, forced, pairs, wrong)
-            wrong, undecided = self.without_rounding(jobs, forced, pairs, wrong)
-        count = len(outcomes[0].results)
-        for i, mask in enumerate(wrong):
+    def compare(self, runs: Sequence[Run], finite_inputs: bool) -> Finding:
+        if _calls(runs[0].outcome) != _calls(runs[1].outcome):
+            why = "they have other side effects, or in another order"
+            return Finding(Verdict("different", why))
+        gaps = _Gaps(self.pair, runs, self.common, self.exact)
+        if _any(gaps.wrong) and not self.exact:
+            gaps.excuse_lost_infinities(finite_inputs)
+            gaps.excuse_rounding()
+        count = len(runs[0].outcome.results)
+        for i, mask in enumerate(gaps.wrong):
             if mask.any() and i < count:
-                return Finding(Difference.at(i, mask, *pairs[i]))
+                return Finding(Verdict.differ_at(i, mask, *gaps.pairs[i]))
             if mask.any():
-                return Finding(Difference("a side effect is given other values"))
-        numbers = [~tolerance.is_nan(x) for x in first[:count]]
-        if not any(forced):
-            self.note(numbers, undecided)
-        visible = not numbers or any(x.any() or not x.size for x in numbers)
-        decided = 2 * sum(int(x.sum()) for x in undecided) <= sum(x.size for x in undecided)
-        return Finding(None, visible and decided)
+                return Finding(Verdict("different", "a side effect is given other values"))
+        numbers = [~tolerance.is_nan(x) for x, _ in gaps.pairs[:count]]
+        if not any(run.forced for run in runs):
+            self.note(numbers, gaps.undecided)
+        all_nan = count > 0 and all(x.size and not x.any() for x in numbers)
+        undecided = sum(int(x.sum()) for x in gaps.undecided)
+        mostly_decided = 2 * undecided <= sum(x.size for x in gaps.undecided)
+        return Finding(None, mostly_decided and not all_nan)
 
     def note(self, numbers: Sequence[Array], undecided: Sequence[Array]) -> None:
-        self.unstable += _any(undecided)
-        for i, (number, unsure) in enumerate(zip(numbers, undecided, strict=False)):
+        if _any(undecided):
+            self.unstable += 1
+        for i, number in enumerate(numbers):
             if number.any() or not number.size:
-                self.never_numbers.discard(i)
-            step = np.where(unsure, np.int16(-2), number.astype(np.int16))
-            self.balances[i] = self.balances.get(i, np.int16(0)) + step
+                self.numeric_sets[i] += 1
+            points = np.where(undecided[i], np.int16(-2), number.astype(np.int16))
+            self.scores[i] = self.scores.get(i, np.int16(0)) + points
+
+
+class _Gaps:
+    """The elements in which two runs differ. Each list has an entry for each tensor they give."""
+
+    def __init__(
+        self, pair: Pair, runs: Sequence[Run], common: Collection[Value], exact: bool
+    ) -> None:
+        self.pair, self.runs, self.common = pair, runs, common
+        first, second = (self.tensors(which, run.outcome) for which, run in enumerate(runs))
+        self.pairs = list(zip(first, second, strict=True))
+        self.wrong = [_differing(x, y, exact) for x, y in self.pairs]
+        # Not wrong, but only because rounding can move them so far that they show nothing.
+        self.undecided = [np.zeros(x.shape, bool) for x in first]
 
     def tensors(self, which: int, outcome: Outcome) -> list[Array]:
         """The results, and then all that the side effects are given."""
         given = [x for effect in outcome.effects for held in effect.operands for x in held.values()]
         return self.pair.stacked(which, outcome) + given
 
-    def without_lost(
-        self,
-        trial: Trial,
-        jobs: Sequence[Job],
-        forced: Sequence[Mapping[Site, int]],
-        pairs: list[tuple[Array, Array]],
-        wrong: list[Array],
-    ) -> list[Array]:
-        """Without the NaNs that a sum of infinities makes in one order and not in another."""
-        if trial.finite:
-            suspects = [tolerance.lost(x, y) for x, y in pairs]
-        else:  # by now the other program may have made a number of its infinity
-            suspects = [tolerance.is_nan(x) != tolerance.is_nan(y) for x, y in pairs]
-        for which, job in enumerate(jobs if _any(suspects) else ()):
-            for i, x in enumerate(
-                self.rerun(which, Mended(job, self.common, forced[which]), pairs)
-            ):
-                made = tolerance.is_nan(pairs[i][which]) & ~tolerance.is_nan(x)
-                wrong[i] = wrong[i] & ~(suspects[i] & made)
-        return wrong
-
-    def without_rounding(
-        self,
-        jobs: Sequence[Job],
-        forced: Sequence[Mapping[Site, int]],
-        pairs: list[tuple[Array, Array]],
-        wrong: list[Array],
-    ) -> tuple[list[Array], list[Array]]:
-        """The elements that rounding cannot have set apart, and those that it decides."""
-        gaps = [tolerance.distance(x, y) for x, y in pairs]
-        noises = [[np.zeros(gap.shape) for gap in gaps] for _ in jobs]
-        left, undecided = wrong, wrong
-        for runs, (seed, which) in enumerate(itertools.product(range(_SHAKES), (0, 1))):
-            if not _any(undecided) or (runs >= _ENOUGH and not _any(left)):
-                break
-            shaken = Shaken(jobs[which], self.common, forced[which], seed)
-            for i, x in enumerate(self.rerun(which, shaken, pairs)):
-                moved = _MARGIN * tolerance.distance(pairs[i][which], x)
-                noises[which][i] = np.maximum(noises[which][i], moved)
-            left, undecided = [], []
-            for mask, (x, y), gap, ours, theirs in zip(wrong, pairs, gaps, *noises, strict=True):
-                left.append(mask & (gap > ours + theirs))
-                # Terms that cancel leave only their rounding.
-                cancelled = (tolerance.size(x) <= ours) & (tolerance.size(y) <= theirs)
-                cancelled &= tolerance.is_inexact(x) & (np.maximum(ours, theirs) < _CLOSE)
-                undecided.append(left[-1] | mask & tolerance.apart(x, y, _CLOSE) & ~cancelled)
-        return left, undecided
-
-    def rerun(
-        self, which: int, run: Mended | Shaken, pairs: list[tuple[Array, Array]]
-    ) -> list[Array]:
+    def rerun(self, which: int, altered: Mended | Shaken) -> list[Array]:
         """The tensors of an altered run, or none if that took another way altogether."""
         with suppress(Deadlock, Endless):
-            tensors = self.tensors(which, run.run())
-            if [x.shape for x in tensors] == [x.shape for x, _ in pairs]:
+            tensors = self.tensors(which, altered.run())
+            if [x.shape for x in tensors] == [x.shape for x, _ in self.pairs]:
                 return tensors
         return []
 
+    def excuse_lost_infinities(self, finite_inputs: bool) -> None:
+        """A sum of infinities makes a NaN in one order and not in another."""
+        if finite_inputs:
+            suspects = [tolerance.lost(x, y) for x, y in self.pairs]
+        else:  # by now the other program may have made a number of its infinity
+            suspects = [tolerance.is_nan(x) != tolerance.is_nan(y) for x, y in self.pairs]
+        if not _any(suspects):
+            return
+        for which, run in enumerate(self.runs):
+            for i, mended in enumerate(self.rerun(which, Mended(run.job, self.common, run.forced))):
+                made_by_a_sum = tolerance.is_nan(self.pairs[i][which]) & ~tolerance.is_nan(mended)
+                self.wrong[i] = self.wrong[i] & ~(suspects[i] & made_by_a_sum)
 
-def _apart(x: Array, y: Array) -> Array:
-    if x.tobytes() == y.tobytes():
-        return np.zeros(x.shape, bool)
+    def excuse_rounding(self) -> None:
+        """Shake both programs, and see how far that moves each of the wrong elements."""
+        suspects = list(self.wrong)
+        pairs = [(x[mask], y[mask]) for (x, y), mask in zip(self.pairs, suspects, strict=True)]
+        noises = [[np.zeros(x.shape), np.zeros(y.shape)] for x, y in pairs]
+        for seed in range(_SHAKES):
+            if not _any(self.wrong) or (seed == 2 and all(map(_is_faint, pairs, noises))):
+                return
+            for which, run in enumerate(self.runs):
+                shaken = self.rerun(which, Shaken(run.job, self.common, run.forced, seed))
+                for i, tensor in enumerate(shaken):
+                    moved = tolerance.distance(pairs[i][which], tensor[suspects[i]])
+                    noises[i][which] = np.maximum(noises[i][which], _MARGIN * moved)
+            for i, mask in enumerate(suspects):
+                self.wrong[i], self.undecided[i] = np.zeros_like(mask), np.zeros_like(mask)
+                self.wrong[i][mask], self.undecided[i][mask] = _weighed(*pairs[i], *noises[i])
+
+
+def _is_faint(pair: tuple[Array, Array], noises: Sequence[Array]) -> bool:
+    """Whether the noise is nowhere near the gaps, so that more shaking would not close them."""
+    return bool((noises[0] + noises[1] < _FAINT * tolerance.distance(*pair)).all())
+
+
+def _weighed(x: Array, y: Array, x_noise: Array, y_noise: Array) -> tuple[Array, Array]:
+    """Which elements are wrong, and which are undecided."""
+    wrong = tolerance.distance(x, y) > x_noise + y_noise
+    # Terms that cancel leave only their rounding.
+    cancelled = (tolerance.size(x) <= x_noise) & (tolerance.size(y) <= y_noise)
+    cancelled &= tolerance.is_inexact(x) & (np.maximum(x_noise, y_noise) < _CLOSE)
+    return wrong, tolerance.apart(x, y, _CLOSE) & ~wrong & ~cancelled
+
+
+def _differing(x: Array, y: Array, exact: bool) -> Array:
+    if exact or x.tobytes() == y.tobytes():
+        return tolerance.differing(x, y, exact=True)
     return tolerance.apart(x, y, tolerance.TOLERANCE)
 
 

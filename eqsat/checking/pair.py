@@ -48,6 +48,7 @@ class Pair:
     def __init__(self, a: Function, b: Function, seed: int) -> None:
         self.a, self.b, self.rng = a, b, np.random.default_rng(abs(seed))
         self.positive = inputs.under_roots(a.body) | inputs.under_roots(b.body)
+        self.dtypes = [param.dtype for param in a.body.params]
         self.open_loop = inputs.has_open_loop(a.body) or inputs.has_open_loop(b.body)
 
     def draw(self, trial: inputs.Trial) -> tuple[list[PerRank], list[PerRank]]:

@@ -159,7 +159,7 @@ class Shaken(_Altered):
     def moved(self, x: Array, scale: Array) -> Array:
         if not is_inexact(x):
             return x
-        errors = self.strength * self.rng.normal(size=x.shape)
+        errors = self.strength * self.rng.uniform(-2, 2, x.shape)
         limits = ml_dtypes.finfo(x.dtype)
         step = np.maximum(max(float(limits.eps), _DOUBLE) * scale, float(limits.smallest_subnormal))
         wide = widen_array(x)
@@ -177,13 +177,13 @@ def _sum_scale(total: Array, magnitude: Array, grain: float) -> Array:
 
 
 def _grain(x: Array) -> float:
-    """The largest power of two that divides every finite element."""
-    wide = widen_array(x)
-    if (wide.flat[:4].view(np.uint64) & 0xFFF).any():  # so fine that no sum of it is exact
+    """The largest power of two that divides every finite element, or up to half less."""
+    sizes = abs(widen_array(x)).ravel()
+    if (sizes[:4].view(np.uint64) & 0xFFF).any():  # so fine that no sum of it is exact
         return 0.0
-    fractions, exponents = np.frexp(wide[np.isfinite(wide) & (wide != 0)])
-    digits = np.ldexp(fractions, 53).astype(np.int64)
-    return float(np.ldexp((digits & -digits).astype(float), exponents - 53).min(initial=np.inf))
+    bits = sizes.view(np.uint64)
+    last_digits = sizes - (bits & (bits - 1)).view(np.float64)
+    return float(last_digits.min(initial=np.inf, where=last_digits > 0))
 
 
 def _unless_short(x: Array) -> Array:

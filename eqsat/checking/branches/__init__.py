@@ -4,5 +4,5 @@ A clip at 1e4 does nothing on ordinary inputs, so agreeing on those says nothing
 
 ``decisions`` lists the ops that have branches, without those that ``ranges`` shows no input can
 take. ``watch`` notes which ones a run takes, and ``coverage`` which are still owed. ``steering``
-looks for inputs that take them.
+draws inputs that take them, at the numbers that ``thresholds`` finds.
 """

@@ -5,21 +5,18 @@ of those: both programs can be forced into it. Any other branch has to be reache
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
-
-import numpy as np
 
 from eqsat import ir
 from eqsat.checking.branches import decisions
 from eqsat.checking.branches.decisions import TIE, Decision, Site
 from eqsat.checking.branches.ranges import Range
 from eqsat.checking.branches.watch import Sighting
-from eqsat.checking.widen import widen_array
 from eqsat.ir import Block, Value
 
-MEASURED = 3  # runs whose extremes stand for an operand's values, whatever its layout
+_MEASURED = 3  # runs whose extremes stand for an operand's values, whatever its layout
 _MIRRORED = {"gt": "lt", "ge": "le"}
 
 
@@ -56,6 +53,7 @@ class Branch(NamedTuple):
 
 class Coverage:
     def __init__(self, a: Block, b: Block) -> None:
+        self.blocks = a, b
         self.decisions = decisions.find(a), decisions.find(b)
         self.records = {
             (which, site): Record(which, decision)
@@ -64,17 +62,13 @@ class Coverage:
         }
         self.runs = 0
 
-    @property
-    def measuring(self) -> bool:
-        return any(len(record.extremes) < MEASURED for record in self.records.values())
-
     def add(self, seen: list[Mapping[Site, Sighting]], telling: bool, finite: bool) -> None:
         """Count a run of both. If it is not ``telling``, its results would hide a wrong branch."""
         self.runs += 1
         for which, sightings in enumerate(seen):
             for site, sighting in sightings.items():
                 record = self.records[which, site]
-                if finite and len(record.extremes) < MEASURED:
+                if finite and len(record.extremes) < _MEASURED:
                     record.extremes[self.runs] = sighting.extremes
                 # Infinities take most branches, but twice infinity is also three times it.
                 if telling and (finite or _looks_for_specials(site.value)):
@@ -105,18 +99,32 @@ class Coverage:
             and any((1 - record.which, record.operand(slot)) in operands for slot in (0, 1))
         ]
 
-    def matched(self) -> dict[Branch, list[Branch]]:
-        """For each branch that both programs have, all those that are to be forced with it."""
+    def forcible(self, tried: Collection[Branch]) -> list[list[Branch]]:
+        """The owed branches that both programs have, in groups that are to be forced together."""
         groups = defaultdict[Hashable, list[Branch]](list)
         for record in self.records.values():
-            for number in record.decision.branches if record.extremes else ():
-                groups[self._meaning(record, number)].append(Branch(record, number))
-        return {
-            branch: group
+            if record.extremes:
+                for number in record.decision.branches:
+                    groups[self._meaning(record, number)].append(Branch(record, number))
+        owed = {branch for branch in self.owed() if branch not in tried}
+        wanted = [
+            group
             for group in groups.values()
-            if len({member.record.which for member in group}) == 2
-            for branch in group
-        }
+            if owed.intersection(group) and len({branch.record.which for branch in group}) == 2
+        ]
+        # Forcing a test also leads the selects that follow it, so those may need no run.
+        tests = [x for x in wanted if decisions.is_test(x[0].record.decision.site.value)]
+        return tests or wanted
+
+    def doubt(self) -> str | None:
+        """Why the runs so far may have missed a difference, if they may."""
+        if owed := self.owed():
+            return str(owed[0])
+        first, second = map(decisions.unwatched, self.blocks)
+        for body, name in (first | second).items():
+            if body not in first or body not in second:
+                return f"a {name} that only one has compares with a constant inside"
+        return None
 
     def deciders(self, record: Record) -> Iterator[Record]:
         """A decision, and the tests that say which branch it takes and whether that is used."""
@@ -169,14 +177,7 @@ def _looks_for_specials(value: Value) -> bool:
         if isinstance(test.op, ir.IsFinite):
             return True
         if isinstance(test.op, ir.Compare | ir.Maximum | ir.Minimum | ir.Clamp):
-            constants = [x for x in map(_constant, test.args) if x is not None]
+            constants = [x for x in map(decisions.constant, test.args) if x is not None]
             if test.args[0] is test.args[1] or any(abs(x) > 3e38 for x in constants):
                 return True
     return False
-
-
-def _constant(value: Value) -> float | None:
-    while isinstance(value.op, ir.Broadcast | ir.Reshape | ir.Convert):
-        value = value.args[0]
-    number = ir.splat(value)
-    return None if number is None else float(np.real(widen_array(number)))

@@ -62,6 +62,31 @@ def find(block: Block) -> dict[Site, Decision]:
     return found
 
 
+def unwatched(block: Block) -> dict[Block, str]:
+    """The bodies that compare with a constant and are not run op by op, with their ops' names."""
+    bodies = {}
+    for value in ir.nested_values(block):
+        if isinstance(value.op, ir.Fold):
+            bodies[value.op.body] = value.op.name
+        elif isinstance(value.op, ir.Opaque):
+            bodies |= dict.fromkeys(value.op.regions, value.op.spelling)
+    return {body: name for body, name in bodies.items() if any(map(_has_threshold, body.values))}
+
+
+def _has_threshold(value: Value) -> bool:
+    """Zero aside, which ordinary inputs lie on both sides of."""
+    compares = isinstance(value.op, ir.Compare | ir.Maximum | ir.Minimum | ir.Clamp)
+    return compares and any(constant(x) not in (None, 0) for x in value.args)
+
+
+def constant(value: Value) -> float | None:
+    """The number that all of its elements are."""
+    while isinstance(value.op, ir.Broadcast | ir.Reshape | ir.Convert):
+        value = value.args[0]
+    number = ir.splat(value)
+    return None if number is None else float(np.real(widen_array(number)))
+
+
 def _visit(
     block: Block, path: Path, args: Sequence[frozenset[int]], found: dict[Site, Decision]
 ) -> list[frozenset[int]]:

@@ -1,222 +1,100 @@
-"""Inputs that lead a decision to its threshold.
+"""Inputs that lead decisions into the branches that ordinary inputs do not take."""
 
-If each input is filled with one number, so is nearly every value. A model of the program on those
-numbers costs one small numpy call for each op, and tries thousands of fillings at once. What it
-finds is only a guess: the branches that count are those of a real run.
-"""
-
-import itertools
+import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
-import ml_dtypes
 import numpy as np
 
 from eqsat import ir
-from eqsat.checking.branches.decisions import Decision, Path, Site
+from eqsat.checking.branches import thresholds
+from eqsat.checking.branches.coverage import Coverage, Record
+from eqsat.checking.branches.decisions import TIE
+from eqsat.checking.branches.thresholds import Aim, nearest
 from eqsat.checking.inputs import Trial
-from eqsat.ir import Array, Block, DType, Type, Value, loops
+from eqsat.ir import Array, DType
 
-_POWERS = 2.0 ** np.arange(-126, 128)
-_GRID = np.concatenate([-_POWERS[::-1], [0.0], _POWERS])
-_SPLIT, _ROUNDS = 64, 9  # of a bracket, which ends as narrow as double precision allows
-_MOST_PARAMS, _MOST_CROSSINGS, _MOST_TRIPS = 6, 3, 64
-
-
-class Aim(NamedTuple):
-    """A threshold is met if the ``moved`` parameters are all ``number``, and the ``held`` 1."""
-
-    site: Site
-    moved: frozenset[int]
-    held: frozenset[int]
-    number: float
+_MOST_DECISIONS = 24  # whose thresholds are sought at once
+_MIXTURES = 3
+_MOST_THRESHOLDS = 16  # that get runs of their own
+_MOST_SPECIAL = 4  # arguments
 
 
-def aims(block: Block, wanted: Collection[Decision]) -> list[Aim]:
-    """For each decision, fillings at which its operands meet."""
-    choices = {decision.site: _choices(decision) for decision in wanted}
-    distinct = list(dict.fromkeys(moved for each in choices.values() for moved in each))
-    gaps = _Model(block, choices.keys(), distinct, np.tile(_GRID, (len(distinct), 1))).gaps
-    brackets = [
-        (decision, moved, gap, _GRID[at], _GRID[at + 1])
-        for decision in wanted
-        for moved in choices[decision.site]
-        for gap, signs in enumerate(gaps[decision.site])
-        for at in _crossings(signs[distinct.index(moved)])
-    ]
-    if not brackets:
-        return []
-    decisions, moves, numbers, low, high = map(list, zip(*brackets, strict=True))
-    for _ in range(_ROUNDS):
-        points = np.linspace(low, high, _SPLIT + 1, axis=1)
-        gaps = _Model(block, choices.keys(), moves, points).gaps
-        for i, (decision, gap) in enumerate(zip(decisions, numbers, strict=True)):
-            signs = gaps[decision.site][gap][i]
-            at = max(1, int(np.argmax(signs != signs[0])))
-            low[i], high[i] = points[i, at - 1], points[i, at]
-    found = zip(decisions, moves, high, strict=True)
-    return list(
-        dict.fromkeys(Aim(d.site, moved, d.params - moved, _short(x)) for d, moved, x in found)
-    )
+def around(
+    records: Sequence[Record], coverage: Coverage, dtypes: Sequence[DType], rng: np.random.Generator
+) -> Iterator[Trial]:
+    """Elements at and around all their thresholds, with both signs, each chosen by itself."""
+    aims = [aim for _, aim in _aims(records, coverage)]
+    if not aims:
+        return
+    for _ in range(_MIXTURES):
+        pools = defaultdict[int, list[Array]](list)
+        for aim in aims:
+            for i in aim.moved:
+                below, above = _either_side(aim.number, dtypes[i], rng)
+                others = nearest(np.array([-aim.number, 4 * aim.number, rng.normal()]), dtypes[i])
+                pools[i] += [_neighbours(aim.number, dtypes[i]), below[:2], above[:2], others]
+        chosen = {i: np.concatenate(pool) for i, pool in pools.items()}
+        yield Trial("threshold", 1.0, 8, chosen=chosen)
 
 
-def _short(number: float) -> float:
-    """Without the last digits, which are the search's own rounding."""
-    return 0.0 if abs(number) < _POWERS[0] else float(f"{number:.15g}")
+def onto(
+    records: Sequence[Record], coverage: Coverage, dtypes: Sequence[DType], rng: np.random.Generator
+) -> Iterator[Trial]:
+    """All elements on one side of a threshold, or on it, so that sums of them get there too."""
+    tried: set[tuple[frozenset[int], float]] = set()
+    for record, aim in _aims(records, coverage):
+        owed = any(record in coverage.deciders(branch.record) for branch in coverage.owed())
+        never_tied = isinstance(record.decision.op, ir.Compare) and TIE not in record.used
+        if (aim.moved, aim.number) in tried or not (owed or never_tied):
+            continue
+        tried.add((aim.moved, aim.number))
+        held = {i: nearest(np.ones(1), dtypes[i]) for i in aim.held}
+        pools = [_fillings(aim.number, dtypes[i], rng) for i in aim.moved]
+        for each in zip(*pools, strict=True):
+            yield Trial("threshold", 1.0, 8, chosen=held | dict(zip(aim.moved, each, strict=True)))
+        if len(tried) == _MOST_THRESHOLDS:
+            return
 
 
-def _choices(decision: Decision) -> list[frozenset[int]]:
-    """The parameters to move together: all of them, or one."""
-    alone = [frozenset({i}) for i in sorted(decision.params)[:_MOST_PARAMS]]
-    return list(dict.fromkeys([decision.params, *alone]))
+def with_one_special_argument(coverage: Coverage, dtypes: Sequence[DType]) -> Iterator[Trial]:
+    """With a NaN or an infinity in every argument, little of a result may be a number."""
+    owed = {i for branch in coverage.owed() for i in branch.record.decision.params}
+    for i in sorted(i for i in owed if dtypes[i].is_float)[:_MOST_SPECIAL]:
+        for special in (math.nan, math.inf, -math.inf):
+            pool = np.array([special]).astype(dtypes[i].numpy)
+            yield Trial(f"{special} among the", 1.0, 8, chosen={i: pool})
 
 
-def _crossings(signs: Array) -> list[int]:
-    """Where on the grid the sign changes, the smallest numbers first."""
-    places = np.flatnonzero(abs(np.diff(signs)) > 0).tolist()
-    return sorted(places, key=lambda at: abs(_GRID[at]))[:_MOST_CROSSINGS]
+def _aims(records: Sequence[Record], coverage: Coverage) -> list[tuple[Record, Aim]]:
+    """The thresholds of the decisions and of the tests that lead to them, the owed ones first."""
+    owed = {branch.record for branch in coverage.owed()}
+    first = sorted(dict.fromkeys(records), key=lambda record: record not in owed)[:_MOST_DECISIONS]
+    tests = dict.fromkeys(test for record in first for test in coverage.deciders(record))
+    found = []
+    for which, block in enumerate(coverage.blocks):
+        if wanted := [test.decision for test in tests if test.which == which]:
+            found += [(coverage.records[which, x.site], x) for x in thresholds.aims(block, wanted)]
+    return found
 
 
-class _Model:
-    """Row ``i`` of every value is for filling the parameters ``moves[i]`` with ``numbers[i]``."""
-
-    def __init__(
-        self, block: Block, sites: Collection[Site], moves: list[frozenset[int]], numbers: Array
-    ) -> None:
-        self.sites, self.shape = sites, numbers.shape
-        # The sign of each difference of operands: when first reached, and then when last reached.
-        self.gaps = defaultdict[Site, list[Array]](list)
-        args = [
-            _cast(np.where([[i in moved] for moved in moves], numbers, 1.0), param.dtype)
-            for i, param in enumerate(block.params)
-        ]
-        with np.errstate(all="ignore"):
-            self.block(block, (), args)
-
-    def block(self, block: Block, path: Path, args: Sequence[Array]) -> list[Array]:
-        known = {param: [x] for param, x in zip(block.params, args, strict=True)}
-        for value in block.values:
-            if isinstance(value.op, ir.Get):
-                known[value] = [known[value.args[0]][value.op.index]]
-            elif value not in known:
-                xs = [known[x][0] for x in value.args]
-                known[value] = self.op(value, path, xs)
-                if (site := Site(path, value)) in self.sites:
-                    now = [np.broadcast_to(sign, self.shape) for sign in _signs(value, xs)]
-                    self.gaps[site] = self.gaps[site][: len(now)] + now
-        return [known[x][0] for x in block.results]
-
-    def op(self, value: Value, path: Path, xs: list[Array]) -> list[Array]:
-        match op := value.op:
-            case ir.Barrier():
-                return xs
-            case ir.Batch():
-                return [_filling(op.each(arg), [x]) for arg, x in zip(value.args, xs, strict=True)]
-            case ir.While():
-                counter = loops.counter(value)
-                for _ in range(min(counter.trips, _MOST_TRIPS) if counter else 1):
-                    self.block(op.regions[0], (*path, (value, 0)), xs)
-                    xs = self.block(op.regions[1], (*path, (value, 1)), xs)
-                return xs
-            case ir.Case():
-                regions = enumerate(op.regions)
-                each = [self.block(block, (*path, (value, i)), xs[1:]) for i, block in regions]
-                chosen = [xs[0] == i for i in range(len(each) - 1)] + [np.array(True)]
-                return [np.select(chosen, x, x[-1]) for x in zip(*each, strict=True)]
-            case ir.Opaque():
-                return [_like(type, xs) for type in op.results]
-        return [_filling(value, xs)]
-
-
-def _filling(value: Value, xs: list[Array]) -> Array:
-    """The number that fills a value whose operands are filled with ``xs``."""
-    op, dtype = value.op, value.dtype
-    result: Array
-    if isinstance(op, ir.Constant) and op.elements.size:
-        result = op.elements[-1]
-    elif isinstance(op, ir.Ranked | ir.Iota) and not xs:
-        result = np.zeros(())
-    elif isinstance(op, ir.Elementwise) and not isinstance(op, ir.OpaqueElementwise):
-        result = op.evaluate(value.type, *np.broadcast_arrays(*xs))
-    elif isinstance(op, ir.Bilinear):
-        terms = op.flops(value.type, *value.head.operands) // max(1, 2 * value.type.elements)
-        result = xs[0].astype(np.float64) * xs[1].astype(np.float64) * terms
-    elif isinstance(op, ir.Reduce) and op.reducer is ir.SUM:
-        terms = value.args[0].type.elements // max(1, value.type.elements)
-        result = xs[0].astype(np.float64) * terms
-    elif isinstance(op, ir.Reducing) and op.reducer is ir.SUM:
-        result = xs[0].astype(np.float64) * op.axes.size
-    else:
-        result = _like(value.type, xs)
-    return np.asarray(result).astype(dtype.numpy, copy=False)
-
-
-def _like(type: Type, xs: list[Array]) -> Array:
-    """An operand that the op may be moving, by choice one that follows the inputs."""
-    fitting = [x for x in xs if x.dtype == type.dtype.numpy]
-    return max(fitting, key=np.ndim) if fitting else np.zeros((), type.dtype.numpy)
-
-
-def _signs(value: Value, xs: list[Array]) -> list[Array]:
-    """Of each difference whose sign decides the branch. It is NaN where there is none."""
-    if isinstance(value.op, ir.Compare | ir.Maximum | ir.Minimum | ir.Clamp):
-        pairs = list(itertools.pairwise(xs))
-    elif isinstance(value.op, ir.Case):
-        pairs = [(xs[0], np.array(i)) for i in range(len(value.op.regions))]
-    elif isinstance(value.op, ir.Abs | ir.Sign):
-        pairs = [(xs[0], np.zeros_like(xs[0]))]
-    else:
-        pairs = []
-    return [np.select([x < y, x == y, x > y], [-1.0, 0.0, 1.0], np.nan) for x, y in pairs]
-
-
-def _cast(numbers: Array, dtype: DType) -> Array:
-    """The nearest numbers that a type holds."""
-    if dtype.is_float:
-        top = float(ml_dtypes.finfo(dtype.numpy).max)
-        return np.clip(numbers, -top, top).astype(dtype.numpy)
-    if dtype.is_integer:
-        with np.errstate(invalid="ignore"):
-            return ir.Convert(dtype).evaluate(Type((), dtype), np.rint(numbers))
-    return numbers > 0 if dtype is ir.BOOL else np.zeros(numbers.shape, dtype.numpy)
+def _fillings(number: float, dtype: DType, rng: np.random.Generator) -> list[Array]:
+    """Five pools to fill a tensor from: well below, well above, on, just below and just above."""
+    return [*_either_side(number, dtype, rng), *np.split(_neighbours(number, dtype), 3)]
 
 
 def _neighbours(number: float, dtype: DType) -> Array:
     """The nearest number of a type, and the next one on either side."""
-    nearest = _cast(np.full(3, number), dtype)
+    middle = nearest(np.full(3, number), dtype)
     if dtype.is_integer:
-        return nearest + np.array([0, -1, 1]).astype(dtype.numpy)
+        return np.asarray(middle + np.array([0, -1, 1]).astype(dtype.numpy))
     if dtype.is_float:
-        towards = _cast(np.array([number, -np.inf, np.inf]), dtype)
-        return np.asarray(np.nextafter(nearest, towards))
-    return nearest
+        towards = nearest(np.array([number, -np.inf, np.inf]), dtype)
+        return np.asarray(np.nextafter(middle, towards), dtype.numpy)
+    return middle
 
 
-def _nearby(number: float, dtype: DType, rng: np.random.Generator) -> list[Array]:
+def _either_side(number: float, dtype: DType, rng: np.random.Generator) -> list[Array]:
     """Numbers well below it, and numbers well above it."""
     steps = (abs(number) or 1.0) * rng.uniform(0.1, 0.9, 16)
-    return [_cast(number - steps, dtype), _cast(number + steps, dtype)]
-
-
-def mixed(found: Sequence[Aim], dtypes: Sequence[DType], rng: np.random.Generator) -> Trial:
-    """Elements at and around all the thresholds, each chosen by itself, with both signs."""
-    pools = defaultdict[int, list[Array]](list)
-    for aim in found:
-        for i in aim.moved:
-            below, above = _nearby(aim.number, dtypes[i], rng)
-            others = _cast(np.array([-aim.number, 4 * aim.number, rng.normal()]), dtypes[i])
-            pools[i] += [_neighbours(aim.number, dtypes[i]), below[:2], above[:2], others]
-    chosen = {i: np.concatenate(pool) for i, pool in pools.items()}
-    return Trial("threshold", 1.0, 8, chosen=chosen)
-
-
-def uniform(aim: Aim, dtypes: Sequence[DType], rng: np.random.Generator) -> Iterator[Trial]:
-    """All elements on one side of a threshold, or on it, so that sums of them get there too."""
-    held = {i: _cast(np.ones(1), dtypes[i]) for i in aim.held}
-    pools = {
-        i: [*_nearby(aim.number, dtypes[i], rng), *_neighbours(aim.number, dtypes[i])[:, None]]
-        for i in aim.moved
-    }
-    for fillings in zip(*pools.values(), strict=True):
-        yield Trial("threshold", 1.0, 8, chosen=held | dict(zip(pools, fillings, strict=True)))
+    return [nearest(number - steps, dtype), nearest(number + steps, dtype)]

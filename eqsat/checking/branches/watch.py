@@ -62,10 +62,10 @@ class Forced(Simulator):
 
 class Watched(Forced):
     def __init__(
-        self, job: Job, watched: Mapping[Site, Decision], forced: Mapping[Site, int], measure: bool
+        self, job: Job, watched: Mapping[Site, Decision], forced: Mapping[Site, int]
     ) -> None:
         super().__init__(job, forced)
-        self.watched, self.measure = watched, measure
+        self.watched = watched
         self.sightings: dict[Site, Sighting] = {}
         self.frames: list[_Frame] = []
 
@@ -99,8 +99,7 @@ class Watched(Forced):
             else:
                 taken = {branch: np.array(True)}
             self.frames[-1].branches.append((decision, rank, taken))
-            if self.measure:
-                sighting.extremes = list(map(_extended, sighting.extremes, mine))
+            sighting.extremes = list(map(_extended, sighting.extremes, mine))
 
     def settle(self, frame: _Frame) -> None:
         """A guard's condition may be computed after what it guards, so this waits for the end."""
@@ -130,6 +129,8 @@ def _forced(value: Value, branch: int, xs: list[Array]) -> Array:
 
 def _extended(known: Range, x: Array) -> Range:
     x = widen_array(x)
-    if not (x := x[np.isfinite(x)]).size:
+    if not (finite := np.isfinite(x)).all():
+        x = x[finite]
+    if not x.size:
         return known
     return Range(min(known.low, x.min().item()), max(known.high, x.max().item()))
