@@ -4,6 +4,7 @@ Programs compute their own offsets in many ways. Evaluating the arithmetic for e
 them all.
 """
 
+import ml_dtypes
 import numpy as np
 
 from eqsat.ir.build import all_slice, full
@@ -33,10 +34,10 @@ class Normalizer:
             (x,) = args
             if (element := splat(x)) is not None and value.type.is_static:
                 with np.errstate(all="ignore"):
-                    converts = isinstance(op, Convert)
-                    return full(
-                        value.type, op.evaluate(value.type, element) if converts else element
-                    )
+                    if not isinstance(op, Convert):
+                        return full(value.type, element)
+                    if not _has_payload(element, x.dtype):
+                        return full(value.type, op.evaluate(value.type, element))
             if x.type is value.type and (
                 isinstance(op, Convert | Reshape | Slice) or _in_order(op)
             ):
@@ -130,6 +131,15 @@ class Normalizer:
             x = all_slice(x, axes, dim)
         limits = tuple(at + size for at, size in zip(fixed, sizes, strict=True))
         return self(Slice(tuple(fixed), limits, (1,) * len(fixed))(x))
+
+
+def _has_payload(element: Array, dtype: DType) -> bool:
+    """Whether it is an unusual NaN, whose bits XLA converts and numpy may drop."""
+    if not dtype.is_float or not np.isnan(element):
+        return False
+    bits = ml_dtypes.finfo(dtype.numpy).nmant
+    fraction = int(element.view(f"u{element.itemsize}")) % (1 << bits)
+    return bool(fraction != 1 << bits - 1)
 
 
 def _in_order(op: object) -> bool:

@@ -13,7 +13,7 @@ from jax import P, lax
 
 import eqsat
 from eqsat import ir
-from eqsat.formats import eqs
+from eqsat.formats import eqs, worker
 from eqsat.formats.mlir.context import OLD_JAX
 
 FAULTS = Path(__file__).with_name("faults")
@@ -169,3 +169,19 @@ def test_a_tensor_with_a_scale_for_each_row_is_never_cut_or_gathered_otherwise()
 def test_a_sum_of_truths_from_another_format_is_true_on_xla():
     text = "eqsat 1 def f() { return i1[](1) + i1[](1) }"
     assert eqsat.run(text, [], backend="xla") == eqsat.run(text, []) == [True]
+
+
+@pytest.mark.parametrize(
+    ("source", "bits", "target"),
+    [("f32", "0x7FFFFFFF", "bf16"), ("f16", "0x7C15", "f32"), ("f8E4M3FN", "0xFF", "f16")],
+)
+def test_a_converted_nan_has_the_payload_that_xla_gives_it(source, bits, target):
+    text = f"""func.func @main() -> tensor<{target}> {{
+      %c = stablehlo.constant dense<{bits}> : tensor<{source}>
+      %r = stablehlo.convert %c : (tensor<{source}>) -> tensor<{target}>
+      return %r : tensor<{target}> }}"""
+    expected, found = (
+        worker.call("execute", x, 1, 1, [], lane="run")[0][0].tobytes()
+        for x in (text, rewritten(eqsat.load(text)))
+    )
+    assert found == expected
