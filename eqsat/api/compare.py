@@ -25,6 +25,7 @@ from eqsat.costmodels import MODELS, Measured
 from eqsat.errors import EqsatError
 from eqsat.ir import Program, nested_values
 from eqsat.report import comparison as report
+from eqsat.report.coverage import require_read
 from eqsat.search.memory import tradeoffs
 from eqsat.search.optimize import CLEAR_GAIN
 from eqsat.search.saturate import TIME_LIMIT
@@ -172,6 +173,7 @@ class Saturated:
     @without_cycle_collection()
     def _compare(self, models: dict[str, CostModel], pareto: bool, what: str | None) -> Comparison:
         given, leading = self.first.input, next(iter(models.values()))
+        require_read(given, "it has no price")
         hardware = getattr(leading, "hardware", None)
         swept = self.sweep(what, type(leading), hardware) if what else None
         front = self.pareto(leading) if pareto else ()

@@ -38,10 +38,10 @@ def explain(program: Source, other: Source | None = None, **options: Any) -> Res
         return optimize(program, **options)
     first, second = load(program), load(other)
     settings = for_format(configure(**options), first)
-    if len(first.functions) != len(second.functions) or not (first.whole and second.whole):
-        return None
     for side in (first, second):
         require_read(side, "no sequence of rewrites can be sought")
+    if len(first.functions) != len(second.functions) or not (first.whole and second.whole):
+        return None
     pairs = zip(first.functions, second.functions, strict=True)
     outcomes = [found for pair in pairs if (found := _connect(*pair, settings))]
     if len(outcomes) < len(first.functions):

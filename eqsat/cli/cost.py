@@ -24,7 +24,8 @@ def run(options: argparse.Namespace) -> int:
     program = files.read(options.input, options)
     cost = price_under(program, model)
     if options.json:
-        caveat = {} if program.whole else {"read": coverage(program), "notes": notes(program)}
+        read = coverage(program)
+        caveat = {} if read == "all" else {"read": read, "notes": notes(program)}
         print(json.dumps({**cost.as_dict(), **caveat}, indent=2))
         return 0
     for key, (label, spell) in ROWS.items():

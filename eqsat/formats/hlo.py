@@ -25,7 +25,7 @@ _COUNTS = {"num_partitions": "mhlo.num_partitions", "replica_count": "mhlo.num_r
 # What does not survive the conversion, or is no per-device program.
 _LEFT_ALONE = {
     r"is_scheduled=true|control-predecessors=| (bitcast|fusion)\(": "XLA has compiled it already",
-    r'"xla\.sdy\.\w+"|xla\.sdy\.sharding|\{devices=\[|\{manual\}': "XLA has not partitioned it yet",
+    hlo_shardings.GLOBAL: "XLA has not partitioned it yet",
 }
 _WANTED = "eqsat reads StableHLO, and HLO as dumped after spmd-partitioning"
 
@@ -94,7 +94,7 @@ def _read(text: str, source: str, dims: Mapping[str, int]) -> Program:
     module = parse(worker.call("hlo_to_stablehlo", bare), source)
     _restore(module, header, parameters)
     located = "source_line=" in text or "stack_frame_id=" in text
-    program = stablehlo.read_module(module, module.operation.get_asm(), dims, located)
+    program = stablehlo.read_per_device(module, module.operation.get_asm(), dims, located)
     assert isinstance(program.frame, MlirFrame)
     frame = HloFrame(program.frame, text, header, parameters, result, shardings)
     return Program(program.functions, frame, program.whole, program.notes)

@@ -7,6 +7,12 @@ they are set aside while that is read, and put back when it is written.
 import re
 from collections.abc import Mapping
 
+# What is left of a global program without those: Shardy's markers, or a sharding that splits a
+# tensor. XLA spells one by its devices or by the axes of a mesh.
+GLOBAL = (
+    r'"xla\.sdy\.\w+"|xla\.sdy\.sharding|"SPMDFullToShardShape"|'
+    r"\{devices=\[|\{manual\}|\{mesh\[[^]]*\], (?!replicated)"
+)
 _ENTRY = re.compile(r"^[ \t]*ENTRY\b.*?^[ \t]*\}", re.MULTILINE | re.DOTALL)
 # A sharding holds braces of its own for each part of a tuple, and those hold some for subgroups.
 _BRACES = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}"

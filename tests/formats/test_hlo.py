@@ -1,4 +1,7 @@
+import os
 import re
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -143,3 +146,30 @@ ENTRY main {{
 def test_a_train_step_among_xlas_benchmarks_is_read(shared):
     program = eqsat.load(shared / "upstream/xla_benchmarks/hlo_llama31_405b_bf16_16x8.hlo")
     assert program.whole and eqsat.price(program).collectives > 0
+
+
+DUMP = """import jax, jax.numpy as jnp, numpy as np
+from jax import P, lax
+jax.config.update("jax_num_cpu_devices", 8)
+mesh = jax.sharding.Mesh(np.reshape(jax.devices(), (2, 4)), ("x", "y"))
+def automatic(x):
+    return x.sum(0) + jnp.tanh(x).sum(0)
+def manual(x):
+    sums = lambda x: (lax.psum(x, "x") + lax.psum(jnp.tanh(x), "x")).T
+    return jax.shard_map(sums, mesh=mesh, in_specs=P("x", "y"), out_specs=P("y"))(x)
+x = jax.ShapeDtypeStruct((16, 16), "float32", sharding=jax.NamedSharding(mesh, P("x", "y")))
+for function in (automatic, manual):
+    jax.jit(function).lower(x).compile()
+"""
+
+
+def test_the_manuals_dumps_are_optimized_after_partitioning_and_left_alone_before(tmp_path):
+    flags = f"--xla_dump_to={tmp_path} --xla_dump_hlo_pass_re=spmd --xla_dump_large_constants=true"
+    subprocess.run([sys.executable, "-c", DUMP], env=os.environ | {"XLA_FLAGS": flags}, check=True)
+    for name in ("automatic", "manual"):
+        (after,) = tmp_path.glob(f"*jit_{name}.*after_spmd-partitioning*.txt")
+        result = eqsat.optimize(after, cost="bytes")
+        assert result.read == "all" and result.before.wire_bytes == 2 * result.after.wire_bytes > 0
+        for stage in ("before_optimizations", "before_spmd-partitioning"):
+            (before,) = tmp_path.glob(f"*jit_{name}.*{stage}.txt")
+            assert "not partitioned it yet" in eqsat.load(before).notes[0]

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import P, lax
+from jax.experimental.custom_partitioning import custom_partitioning
 
 import eqsat
 from eqsat import ir
@@ -122,3 +123,13 @@ def test_a_partition_may_take_only_the_risks_that_xla_takes(arguments, reason):
 )
 def test_a_partition_may_add_harmless_reductions(arguments):
     assert objection(reduced(*arguments), reduced(arguments[0], None)) is None
+
+
+def test_an_op_that_the_callers_python_partitions_is_left_to_jax():
+    doubled = custom_partitioning(lambda x: 2 * x)
+    doubled.def_partition(
+        partition=lambda mesh, xs, _: (mesh, lambda x: 2 * x, xs[0].sharding, (xs[0].sharding,)),
+        sharding_rule="i j -> i j",
+    )
+    program = eqsat.load(jax.jit(doubled).lower(put(normal(16, 16), "x")))
+    assert not program.functions and "callbacks" in program.notes[0]

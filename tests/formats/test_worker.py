@@ -7,13 +7,14 @@ import re
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import P, lax
+from jax import P
 
 import eqsat
 from eqsat import ir
@@ -56,6 +57,7 @@ def test_an_op_of_an_unknown_dialect_in_a_global_program_is_kept(tmp_path):
         (signal.SIGABRT, worker.Aborted),
         (signal.SIGSEGV, worker.Aborted),
         (signal.SIGKILL, ChildProcessError),  # not the input's doing, so hosts may disagree
+        (signal.SIGTERM, ChildProcessError),
     ],
 )
 def test_the_call_after_a_crash_gets_a_new_worker(number, error):
@@ -77,6 +79,30 @@ assert os.wait()[1] == 0 and worker._ask("read", os.getpid) == first
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_threads_that_start_the_worker_at_once_share_one():
+    with ThreadPoolExecutor(4) as pool:
+        started = set(pool.map(worker.start, ["threads"] * 4))
+    worker._stop("threads")
+    assert len(started) == 1
+
+
+def test_the_worker_starts_whatever_surrounds_the_caller(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('welcome', end='', flush=True)")
+    monkeypatch.setattr(sys, "path", [str(tmp_path), tmp_path, "relative", *sys.path])
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    assert worker._ask("surrounded", os.getppid) == os.getpid()
+    worker._stop("surrounded")
+
+
+def test_a_worker_that_cannot_start_says_why_and_does_not_blame_the_input(tmp_path, monkeypatch):
+    (tmp_path / "numpy.py").write_text("raise ImportError('a broken installation')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ChildProcessError, match=r"could not start.*a broken installation"):
+        worker._ask("broken", os.getpid)
+
+
 def test_a_deep_program_passes_between_processes():
     (x,) = params = ir.parameters([ir.Type((4,), ir.dtype("f32"))])
     for _ in range(20_000):
@@ -86,15 +112,15 @@ def test_a_deep_program_passes_between_processes():
 
 
 def test_functions_that_an_opaque_op_calls_outlive_the_partitioned_module():
-    def shifted(x):
-        shift = functools.partial(lax.ppermute, axis_name="x", perm=[(0, 1), (1, 0)])
-        both = {"in_specs": P("x", "y"), "out_specs": P("y", "x"), "mesh": GRID}
-        return jnp.tanh(jax.shard_map(lambda v: shift(v).T, **both)(x))
-
-    program = eqsat.load(jax.jit(shifted).lower(X))
+    text = jax.jit(lambda x: jax.jit(jnp.cumsum)(x) + 1).lower(X).as_text()
+    note = '{mhlo.frontend_attributes = {inlineable = "false"}}'  # so that it stays a call
+    program = eqsat.load(re.sub(r"call @\w+\(%arg0\)", rf"\g<0> {note}", text, count=1))
+    assert program.partitions is not None
     written = replace(program.frame, text=None).write(program.functions)
     (called,) = re.findall(r"call (@[\w.]+)", written)
     assert f"func.func private {called}(" in written
+    (found,) = eqsat.run(written, [np.asarray(X)], backend="xla")
+    np.testing.assert_allclose(found, np.cumsum(X) + 1, 1e-6)
 
 
 def test_an_exception_in_the_parser_is_an_error_that_names_the_file():

@@ -32,6 +32,8 @@ from eqsat.ir import (
 )
 from eqsat.ir.normalize import Normalizer
 
+# XLA's converter from HLO adds these attributes. A later compile chooses layouts afresh.
+LAYOUTS = frozenset({"xla_shape", "source_layout", "result_layout"})
 _PER_AXIS = re.compile(r"^!quant\.[^,]*\{|^!quant\.[^,]*:\d+,")  # scales for each slice or block
 
 
@@ -132,7 +134,7 @@ class Reader:
 
     def call(self, op: Any, xs: list[Value], scope: Scope) -> Sequence[Value] | None:
         blocks = self.symbols[op.attributes["callee"].value].regions[0].blocks
-        if len(op.attributes) > 1 or len(blocks) != 1:
+        if set(op.attributes) - {"callee", *LAYOUTS} or len(blocks) != 1:
             return None
         inner = Scope()
         inner.effects, inner.conditional = scope.effects, scope.conditional
@@ -214,6 +216,8 @@ class Reader:
         sizes = enumerate(written.shape)
         shape = tuple(n if n >= 0 else self.new_symbol(owner, d) for d, n in sizes)
         type = Type(shape, dtype(str(written.element_type)))
+        if type.bytes >= 1 << 63:
+            raise Unsupported("a tensor has more than 2^63 bytes")
         if type.is_static:
             self._types[written] = type
         return type

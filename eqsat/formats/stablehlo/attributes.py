@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from eqsat.formats.mlir.reader import LAYOUTS
 from eqsat.ir import DType
 
 _GROUPS = "replica_groups channel_handle use_global_device_ids"
@@ -36,15 +37,13 @@ _BY_OP = {
     "slice": "start_indices limit_indices strides",
     "transpose": "permutation",
 }
-# XLA's converter from HLO adds these. A later compile chooses layouts afresh.
-_LAYOUTS = {"xla_shape", "source_layout", "result_layout"}
-_UNDERSTOOD = {f"stablehlo.{op}": {*names.split(), *_LAYOUTS} for op, names in _BY_OP.items()}
+_UNDERSTOOD = {f"stablehlo.{op}": {*names.split(), *LAYOUTS} for op, names in _BY_OP.items()}
 _ORDINARY_ORDER = {"float": "FLOAT", "int": "SIGNED", "uint": "UNSIGNED", "bool": "UNSIGNED"}
 
 
 def understood(op: str, attributes: Any) -> bool:
     """A name with a dialect's prefix is not the op's own, and cannot change what it computes."""
-    known = _UNDERSTOOD.get(op, _LAYOUTS)
+    known = _UNDERSTOOD.get(op, LAYOUTS)
     return all("." in name or name in known for name in attributes)
 
 

@@ -40,10 +40,11 @@ _MHLO_OP, _STABLEHLO_OP = (
 )
 _RANKED_OP = re.compile(r"hlo\.(all_|collective_|reduce_scatter|partition_id|replica_id)")
 _POINT_TO_POINT = ("stablehlo.send", "stablehlo.recv")
-_SHARDED = re.compile(r"sdy\.(?!mesh)")
+_SHARDED = re.compile(r"(?<!xla\.)sdy\.(?!mesh)")  # the partitioner names functions `xla.sdy.*`
 # What a trip through XLA's partitioner would not bring back intact.
 _FRAGILE = re.compile(
     r"has_side_effect = true|!stablehlo\.token|annotate_device_placement|_callback"
+    r"|CustomSPMDPartitioning"  # which is split by a Python function of the caller's
 )
 
 
@@ -60,18 +61,18 @@ def _read(text: str, source: str, dims: Mapping[str, int], partitioners: Sequenc
     module, code = parse(text, source), outline(text)
     located = " loc(" in code
     if _STABLEHLO_OP.search(code) or not _MHLO_OP.search(code):
-        return read_module(module, text, dims, located, partitioners)
+        return _read_module(module, text, dims, located, partitioners)
     try:
         run_passes(module, "hlo-legalize-to-stablehlo")
     except Unsupported as why:
         return _untouched(text, why, "mhlo")
-    program = read_module(module, text, dims, located, partitioners)
+    program = _read_module(module, text, dims, located, partitioners)
     assert isinstance(program.frame, MlirFrame)
     return replace(program, frame=replace(program.frame, format="mhlo"))
 
 
-def read_module(
-    module: Any, text: str, dims: Mapping[str, int], located: bool, partitioners: Sequence[str] = ()
+def _read_module(
+    module: Any, text: str, dims: Mapping[str, int], located: bool, partitioners: Sequence[str]
 ) -> Program:
     """A module that eqsat cannot model has no functions, and a note that says why.
 
@@ -79,6 +80,14 @@ def read_module(
     """
     try:
         return _Module(module, text, dims, located).read(partitioners)
+    except Unsupported as why:
+        return _untouched(text, why, FORMAT)
+
+
+def read_per_device(module: Any, text: str, dims: Mapping[str, int], located: bool) -> Program:
+    """A module that is known to be what one device runs, whatever meshes its groups name."""
+    try:
+        return _Module(module, text, dims, located).per_device()
     except Unsupported as why:
         return _untouched(text, why, FORMAT)
 
@@ -142,7 +151,7 @@ class _Module:
             raise Unsupported("it has inner modules, or ops outside its functions")
         self.meshes = shardy.meshes(self.module) if _SHARDED.search(self.code) else {}
         if not self.meshes:
-            return self._per_device()
+            return self.per_device()
         if self._count("replicas") > 1:
             raise Unsupported("it has both shardings and replicas")
         mesh, *more = dict.fromkeys(self.meshes.values())
@@ -156,7 +165,7 @@ class _Module:
             return self._enclosed(main, function, symbols(self.top))
         try:
             if _FRAGILE.search(self.code):
-                raise Unsupported("it has effects or host memory")
+                raise Unsupported("it has effects, callbacks or host memory")
             found = partition(self.text, mesh, self.dims, self.located, partitioners)
         except Unsupported as why:
             return self._regions(why)
@@ -260,7 +269,7 @@ class _Module:
         frame = self._frame(functions, punch(self.module, blocks))
         return Program(tuple(functions), frame, whole=False, notes=(note,))
 
-    def _per_device(self) -> Program:
+    def per_device(self) -> Program:
         """A module without shardings: nothing is known to be replicated."""
         replicas, partitions = self._count("replicas"), self._count("partitions")
         if replicas > 1 and partitions > 1:
@@ -280,7 +289,13 @@ class _Module:
             name = op.attributes["sym_name"].value
             body = reader.sizes.settle(functools.partial(read, block))
             functions.append(Function(name, mesh, body, None, None, _donated(op), reader.locations))
-        return Program(tuple(functions), self._frame(functions, punch(self.module, blocks)))
+        notes = tuple(
+            f"@{op.attributes['sym_name'].value} is left as it is: {why}"
+            for op in self.top
+            if (why := _why_unread(op))
+        )
+        frame = self._frame(functions, punch(self.module, blocks))
+        return Program(tuple(functions), frame, whole=not notes, notes=notes)
 
     def _has_channels(self) -> bool:
         return bool(re.search(r"handle = [1-9]|use_global_device_ids", self.code))
@@ -314,10 +329,21 @@ def _group_size(op: Any) -> int:
     return max((int(max(pair) // min(pair)) for pair in pairs if min(pair) > 0), default=1)
 
 
+def _is_private(op: Any) -> bool:
+    return "sym_visibility" in op.attributes and op.attributes["sym_visibility"].value == "private"
+
+
 def _is_entry(function: Any) -> bool:
-    attributes = function.attributes
-    private = "sym_visibility" in attributes and attributes["sym_visibility"].value == "private"
-    return not private and len(function.regions[0].blocks) == 1
+    return not _is_private(function) and len(function.regions[0].blocks) == 1
+
+
+def _why_unread(op: Any) -> str | None:
+    """For an op of the module that holds code which callers can reach, but which is no entry."""
+    if _is_private(op) or not any(len(region.blocks) for region in op.regions):
+        return None
+    if op.name != "func.func":
+        return f"it is a {op.name}"
+    return None if _is_entry(op) else "it has several blocks"
 
 
 def _donated(function: Any) -> frozenset[int]:

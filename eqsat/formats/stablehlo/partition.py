@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 from eqsat.errors import Unsupported
 from eqsat.formats import worker
 from eqsat.formats.mlir.context import OLD_JAX, ir, parse, run_passes
-from eqsat.formats.mlir.writer import spell_type
+from eqsat.formats.mlir.reader import find
+from eqsat.formats.mlir.writer import matrix, spell_type
 from eqsat.formats.stablehlo import shardy
+from eqsat.formats.stablehlo.groups import replica_groups
 from eqsat.formats.stablehlo.reader import StablehloReader
 from eqsat.ir import (
     Axes,
@@ -22,6 +24,7 @@ from eqsat.ir import (
     sharded_parameters,
 )
 
+_ODD_GROUPS = "its partition has groups of devices that are not axes of the mesh"
 _PROPAGATE = "func.func(chlo-legalize-to-stablehlo),sdy-propagation-pipeline"
 _CONVERT = (
     "sdy-export-pipeline{{enable-insert-explicit-collectives=true"
@@ -73,10 +76,23 @@ def partition(
     local = parse(worker.call("partition", text, mesh.size), "XLA's partitioned module")
     function = read(local)
     if any("mesh = @" in op.attributes for op in opaque_ops(function.body)):
-        raise Unsupported("its partition has groups of devices that are not axes of the mesh")
+        raise Unsupported(_ODD_GROUPS)
     refers = any("@" in op.attributes for op in opaque_ops(function.body))
     called = [op.operation for op in local.body if refers and op.operation.name == "func.func"]
+    for op in called:
+        _list_groups(op, ir.SymbolTable(local.operation))
     return Partitions(function, symbols(called), others, tuple(notes))
+
+
+def _list_groups(function: Any, table: Any) -> None:
+    """Spell groups as lists of devices: the meshes that XLA names are not kept."""
+    for op in find(function, lambda op: "replica_groups" in op.attributes):
+        if isinstance(written := op.attributes["replica_groups"], ir.DenseElementsAttr):
+            continue
+        if (groups := replica_groups(written, table)).min() < 0:
+            raise Unsupported(_ODD_GROUPS)
+        listed = matrix(groups, groups.shape[1])
+        op.attributes["replica_groups"] = ir.Attribute.parse(listed, op.context)
 
 
 def symbols(ops: Iterable[Any]) -> dict[str, str]:
