@@ -5,19 +5,24 @@ from typing import Any
 
 from eqsat.ir import (
     BOOL,
+    F32,
     SUM,
     Axes,
     Collective,
     Factor,
     Reduce,
+    ScatterAdd,
     Value,
+    Widen,
     all_gather,
     all_reduce,
     all_slice,
+    convert,
     reduce,
 )
 from eqsat.rewrite import (
     NEARBY,
+    NEVER,
     WRITTEN,
     Chosen,
     Contracted,
@@ -32,6 +37,7 @@ from eqsat.rewrite import (
     rule,
     variables,
 )
+from eqsat.rewrite.floats import is_narrow
 from eqsat.rewrite.trace import among
 from eqsat.rules.collectives import stackable
 
@@ -65,7 +71,11 @@ def split_contraction(f: Contracted) -> Equal:
     return Equal(
         f.whole(*xs),
         all_reduce(f.part(*each(all_slice, xs, f.axes, f.dims)), f.axes, f.reducer),
-        when=[replicated(xs, f.axes), keeps_nan(f.reducer, f.whole.type.dtype)],
+        when=[
+            replicated(xs, f.axes),
+            keeps_nan(f.reducer, f.whole.type.dtype),
+            not _scatters_narrowly(f),
+        ],
         exact=f.reducer.exact(f.whole.type.dtype),
         worth=_travels(f),
     )
@@ -78,9 +88,27 @@ def contract_gathered(f: Contracted) -> Equal:
     return Equal(
         f.whole(*each(all_gather, xs, f.axes, f.dims)),
         all_reduce(f.part(*xs), f.axes, f.reducer),
-        when=keeps_nan(f.reducer, f.whole.type.dtype),
+        when=[keeps_nan(f.reducer, f.whole.type.dtype), not _scatters_narrowly(f)],
         exact=f.reducer.exact(f.whole.type.dtype),
         worth=_travels(f),
+    )
+
+
+class Scattering(Contracted):
+    """A scatter_add, cut along its updates."""
+
+    ops = (ScatterAdd,)
+
+
+@rule(forward=WRITTEN, backward=NEVER)
+def scatter_gathered_wide(f: Scattering) -> Equal:
+    """A rank that scatters all the ranks' bf16 updates adds them in f32."""
+    xs = variables(f.part)
+    return Equal(
+        all_reduce(f.part(*xs), f.axes),
+        _in_f32(f, each(all_gather, xs, f.axes, f.dims)),
+        when=is_narrow(f.part.type.dtype),
+        exact=False,
     )
 
 
@@ -133,6 +161,18 @@ def _travels(f: Contracted) -> bool:
     """NCCL adds booleans as bytes, which leaves numbers that are neither true nor false."""
     dtype = f.whole.type.dtype
     return f.reducer.travels(dtype) and not (f.reducer is SUM and dtype is BOOL)
+
+
+@computed
+def _scatters_narrowly(f: Contracted) -> bool:
+    """A scatter rounds after each update, so all the ranks' updates in a row may round away."""
+    return isinstance(f.whole.op, ScatterAdd) and is_narrow(f.whole.type.dtype)
+
+
+@computed
+def _in_f32(f: Scattering, xs: Sequence[Value]) -> Value:
+    indices, updates = xs
+    return convert(f.whole.op(indices, Widen(F32)(updates)), updates.dtype)
 
 
 @computed

@@ -43,6 +43,7 @@ def test_a_released_certificate_replays_and_only_for_its_own_result(name, suffix
         ("permutes", "permute_by_gather"),
         ("division", "all_reduce_through"),
         ("f16_product", "contract_gathered"),
+        ("bf16_scatter", "contract_gathered"),
         ("bf16_loop", "sink_reduction"),
     ],
 )

@@ -23,7 +23,7 @@ class Fact(enum.IntFlag):
     # Neither zero nor subnormal, which hardware may take for zero.
     NONZERO = enum.auto()
     # Not made infinite by a constant, a pole or an exponential. Arguments, and the results of
-    # matrix products and of regions, are taken to be finite, and sums and products not to overflow.
+    # matrix products and unknown ops, count as finite. Sums and products do not overflow.
     FINITE = enum.auto()
     # With room for another term: not yet a 16-bit sum of ``MOST_NARROW_TERMS`` in a row.
     FEW_TERMS = enum.auto()
@@ -65,13 +65,20 @@ def shows(value: Value, fact: Fact) -> bool:
 
 
 def hides_infinite_factor(value: Value) -> bool:
-    """Whether a region of this op multiplies by what only its operands show may be infinite."""
+    """Whether a region of this op multiplies by what may be infinite only through a parameter."""
     op = value.op
     for region in op.regions if isinstance(op, ir.While | ir.Case) else ():
         given = value.args[len(value.args) - len(region.params) :]
-        if all(shows(x, Fact.FINITE) for x in given):
+        later = op.regions[1].results if isinstance(op, ir.While) else given
+        infinite = {
+            param: x
+            for param, *options in zip(region.params, given, later, strict=True)
+            for x in options
+            if not shows(x, Fact.FINITE)
+        }
+        if not infinite:
             continue
-        actual = ir.substitute(region.values, dict(zip(region.params, given, strict=True)))
+        actual = ir.substitute(region.values, infinite)
         for inner in region.values:
             factors = inner.args if isinstance(inner.op, ir.Multiply | ir.Bilinear) else ()
             if any(bounds(actual[x]).infinite and not bounds(x).infinite for x in factors):
@@ -109,6 +116,8 @@ def _derived(value: Value, xs: Sequence[Bounds]) -> Bounds:
         whole = value.args[0]
         if isinstance(whole.op, ir.Batch):
             return bounds(whole.op.each(whole.args[op.index]))
+        if isinstance(whole.op, ir.While | ir.Case):
+            return Bounds(infinite=_may_give_infinity(whole, op.index))
         return bounds(whole.args[op.index]) if isinstance(whole.op, ir.Barrier) else Bounds()
     if isinstance(op, ir.Maximum):
         return _maximum(xs)
@@ -133,6 +142,13 @@ def _derived(value: Value, xs: Sequence[Bounds]) -> Bounds:
     if isinstance(op, ir.DynamicUpdateSlice):
         return _either(xs[:2])
     return _either(xs[1:]) if isinstance(op, ir.Select) else Bounds()
+
+
+def _may_give_infinity(value: Value, part: int) -> bool:
+    """Whether a loop or branch makes an infinity for that result, or is given any."""
+    assert isinstance(value.op, ir.Nested)
+    regions = value.op.regions[1:] if isinstance(value.op, ir.While) else value.op.regions
+    return any(bounds(x).infinite for x in (*value.args, *(r.results[part] for r in regions)))
 
 
 def _additions(value: Value, xs: Sequence[Bounds]) -> int:

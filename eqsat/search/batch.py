@@ -27,9 +27,7 @@ def gather_small(block: Block, settings: Settings) -> Applied | None:
     def axes_of(value: Value) -> Hashable:
         if value.head not in instances:
             found = (x for d in directions for x, _ in d.at(value, Context()))
-            instances[value.head] = next(
-                (x for x in found if x.worth and settings.allows(x.exact)), None
-            )
+            instances[value.head] = next(filter(settings.uses, found), None)
         assert isinstance(value.op, ir.Collective)
         return (
             value.op.axes if instances[value.head] and value.type.bytes < COMBINED_BYTES else None

@@ -9,7 +9,6 @@ from eqsat.errors import IllTyped
 from eqsat.ir import Axes, Block, Function, Value, While
 from eqsat.ir.loops import counter, invariants
 from eqsat.rewrite import accumulators
-from eqsat.rewrite.facts import hides_infinite_factor
 from eqsat.search.history import Extracted, Hoisted, Peeled, Sunk
 from eqsat.search.pending import Pending, as_terms
 from eqsat.search.saturate import saturate
@@ -22,9 +21,7 @@ T = TypeVar("T")
 
 def sink(function: Function, loop: Value, settings: Settings) -> Iterator[Sunk]:
     """Reduce accumulators once after the loop, not each term in it; if not all, the smaller."""
-    op, block = _while(loop), function.body
-    if hides_infinite_factor(loop):
-        return
+    op, block, settings = _while(loop), function.body, settings.inside(loop)
     masks, decision = op.inside([x.varies for x in loop.args])
     condition, body = op.regions[0], op.regions[1].assuming(masks)
     sums = {v.op.axes: None for v in body.values if isinstance(v.op, ir.AllReduce)}

@@ -77,7 +77,7 @@ class Matcher:
     def _ask(self, direction: Direction, heads: tuple[Head, ...]) -> list[Instance]:
         if (answer := self._answers.get((direction, heads))) is None:
             instances = direction.instances(heads, self.context)
-            answer = [x for x in instances if x.worth and self.settings.allows(x.exact)]
+            answer = list(filter(self.settings.uses, instances))
             self._answers[direction, heads] = answer
         return answer
 

@@ -10,7 +10,6 @@ from eqsat import ir
 from eqsat.cost import Cost, Transfer
 from eqsat.cost.batches import groups
 from eqsat.ir import Block, Function, Head, Value
-from eqsat.rewrite.facts import hides_infinite_factor
 from eqsat.search import loops
 from eqsat.search.batch import batch, gather_small
 from eqsat.search.extract import Extraction, extract
@@ -89,7 +88,8 @@ class _Search:
 
     def _space(self, function: Function, focus: frozenset[Value] | None = None) -> Space | None:
         settings = self.settings
-        key = (function, focus, settings.rules, settings.numerics, settings.effort)
+        allowed = settings.rules, settings.numerics, settings.finite_params
+        key = (function, focus, *allowed, settings.effort)
         if key not in settings.spaces and (settings.saturate_again or not self.outcome.spaces):
             settings.spaces[key] = saturate(function, settings, focus=focus)
         return settings.spaces.get(key)
@@ -146,8 +146,7 @@ class _Search:
 
     def _inside(self, value: Value) -> None:
         assert isinstance(value.op, ir.Nested)
-        if hides_infinite_factor(value):
-            return
+        settings = self.settings.inside(value)
         masks, decision = _entry(value)
         for index in range(len(value.op.regions)):
             op = value.op
@@ -158,7 +157,7 @@ class _Search:
             if _communicates(region) & decision:
                 continue
             told = region.assuming(masks or [ir.EVERYWHERE] * len(region.params))
-            inner = optimize(Function("region", self.function.mesh, told), self.settings)
+            inner = optimize(Function("region", self.function.mesh, told), settings)
             self.outcome.proven &= inner.proven
             if inner.stop_reason != SATURATED:
                 self.outcome.stop_reason = inner.stop_reason

@@ -5,13 +5,14 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from eqsat.cost import Cost, CostModel
 from eqsat.cost.batches import price_in_format
 from eqsat.ir import Block, Value
-from eqsat.rewrite import Numerics, Rule
+from eqsat.rewrite import Instance, Numerics, Rule
+from eqsat.rewrite.facts import Fact, hides_infinite_factor
 
 if TYPE_CHECKING:
     from eqsat.search.saturate import Space
@@ -31,6 +32,7 @@ class Settings:
     barriers: bool = True  # and a barrier that a compiler will respect
     progress: Callable[[str], None] | None = field(default=None, compare=False)
     memory_limit: float | None = None  # bytes
+    finite_params: bool = True  # whether the function's parameters are taken to be finite
     # E-graphs by all that went into them. Copies of the settings share them, whatever their model.
     spaces: dict[tuple[Any, ...], "Space"] = field(default_factory=dict, compare=False, repr=False)
     saturate_again: bool = True  # whether rounds after the first may make new e-graphs
@@ -45,6 +47,14 @@ class Settings:
 
     def allows(self, exact: bool) -> bool:
         return exact or self.numerics is Numerics.REASSOCIATE
+
+    def uses(self, instance: Instance) -> bool:
+        scales = any(fact is Fact.FINITE for _, fact in instance.known)
+        return instance.worth and self.allows(instance.exact) and (self.finite_params or not scales)
+
+    def inside(self, value: Value) -> "Settings":
+        """For the regions of an op."""
+        return replace(self, finite_params=False) if hides_infinite_factor(value) else self
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:

@@ -130,6 +130,22 @@ def test_a_factor_that_enters_a_loop_infinite_stays_outside_its_sums():
     assert (count(ir.Tanh()), count(lambda w: ir.full(w.type, 1) / w)) == (1, 2)
 
 
+def test_a_factor_that_becomes_infinite_in_a_loop_stays_outside_its_sums():
+    def step(s, x, w):
+        return ir.Tanh()(all_reduce(x + s, D) * w + all_reduce(x * s, D)), x, ir.Log()(w)
+
+    result = optimized(lambda x, w: loop(3, step, w, x, w)[0], X, SAME)
+    assert len(sums(result.program)) == 2
+
+
+@pytest.mark.parametrize(("op", "left"), [(ir.Tanh(), 1), (ir.Rsqrt(), 2)], ids=["tanh", "rsqrt"])
+def test_a_factor_that_leaves_a_loop_infinite_stays_outside_a_sum(op, left):
+    def body(x, y, w):
+        return all_reduce(x, D) * loop(3, lambda w: (op(w),), w)[0] + all_reduce(y, D)
+
+    assert len(sums(optimized(body, X, X, SAME).program)) == left
+
+
 REGROUPED = {
     "split": lambda x, y: reduce(all_gather(x, D, 0), (0,)),
     "contracted": lambda x, y: all_gather(x, D, 1) @ all_gather(y, D, 0),
@@ -187,4 +203,20 @@ def test_a_sum_that_leaves_a_bf16_loop_accumulates_in_f32():
     result = optimized(accumulated_in_a_loop, "bf16[64,256]")
     (total,) = (x for x in result.program.main.body.values if isinstance(x.op, ir.Reducing))
     assert total.dtype is ir.F32 and sums(result.program) == ["all_reduce"]
+    assert eqsat.replay(result.input, str(result.program), result.certificate())
+
+
+def test_sparse_bf16_updates_are_gathered_and_added_in_f32():
+    scatter = ir.ScatterAdd((1,), (0,), (), (), (0,), 1, (4096, 8))
+    result = optimized(
+        lambda rows, xs: all_reduce(scatter(rows, xs), D),
+        "i32[128,1]",
+        "bf16[128,8]",
+        memory_limit="1GiB",
+    )
+    _, after = on_xla(
+        result, np.zeros((8, 128, 1), np.int32), np.ones((8, 128, 8), ml_dtypes.bfloat16)
+    )
+    assert not sums(result.program)
+    assert (after[:, 0] == 1024).all()  # a sum of ones in bf16 stops at 256
     assert eqsat.replay(result.input, str(result.program), result.certificate())
