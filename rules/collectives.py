@@ -165,7 +165,7 @@ def reduce_after_gather(x: Tensor, axes: Axes, kind: Reducer) -> Equal:
         local,
         when=keeps_nan(kind, x.dtype),
         exact=kind.exact(x.dtype),
-        worth=kind.travels(x.dtype) and not is_narrow(x.dtype),
+        worth=not is_narrow(x.dtype),
     )
 
 
@@ -181,7 +181,7 @@ def all_reduce_narrow(f: Convert, x: Tensor, axes: Axes, kind: Reducer) -> Equal
     """Terms can travel in their narrow type, to be widened and reduced on arrival."""
     wide = f(x)
     local = reduce(f(all_gather(stackable(x), axes, 0)), (0,), kind)
-    pays = axes.size * x.type.bytes < 2 * wide.type.bytes and kind.travels(wide.dtype)
+    pays = axes.size * x.type.bytes < 2 * wide.type.bytes
     return Equal(
         all_reduce(wide, axes, kind),
         local,
@@ -196,7 +196,7 @@ def reduce_scatter_narrow(f: Convert, x: Tensor, axes: Axes, kind: Reducer, d: D
     """Likewise for a reduce_scatter, whose terms an all_to_all delivers."""
     wide = f(x)
     local = reduce(f(all_to_all(stackable(x), axes, d + 1, 0)), (0,), kind)
-    pays = x.type.bytes < wide.type.bytes and kind.travels(wide.dtype)
+    pays = x.type.bytes < wide.type.bytes
     return Equal(
         reduce_scatter(wide, axes, d, kind),
         local,

@@ -77,7 +77,7 @@ def split_contraction(f: Contracted) -> Equal:
             not _scatters_narrowly(f),
         ],
         exact=f.reducer.exact(f.whole.type.dtype),
-        worth=_travels(f),
+        worth=not _adds_booleans(f),
     )
 
 
@@ -90,7 +90,7 @@ def contract_gathered(f: Contracted) -> Equal:
         all_reduce(f.part(*xs), f.axes, f.reducer),
         when=[keeps_nan(f.reducer, f.whole.type.dtype), not _scatters_narrowly(f)],
         exact=f.reducer.exact(f.whole.type.dtype),
-        worth=_travels(f),
+        worth=not _adds_booleans(f),
     )
 
 
@@ -157,10 +157,9 @@ def choose_through(f: Chosen, indices: Tensors) -> Equal:
 
 
 @computed
-def _travels(f: Contracted) -> bool:
+def _adds_booleans(f: Contracted) -> bool:
     """NCCL adds booleans as bytes, which leaves numbers that are neither true nor false."""
-    dtype = f.whole.type.dtype
-    return f.reducer.travels(dtype) and not (f.reducer is SUM and dtype is BOOL)
+    return f.reducer is SUM and f.whole.type.dtype is BOOL
 
 
 @computed

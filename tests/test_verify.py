@@ -154,6 +154,15 @@ def test_a_rule_that_regroups_any_sum_passes_and_is_kept_from_f16(dtype, used):
     assert ("merge" in eqsat.optimize(program, rules=[merge]).rules) == used
 
 
+def test_a_rule_that_says_that_it_rounds_may_round_on_xla():
+    @rule
+    def undo_exponential(x: Tensor) -> Equal:
+        return Equal(ir.Log()(ir.Exponential()(x)), x, exact=False)
+
+    report = verify_rule(undo_exponential, 9, proofs=False)
+    assert report and report.on_xla, report.failure
+
+
 def test_optimize_uses_a_true_rule_and_refuses_a_false_one(tmp_path, capsys):
     program, rules, out = (str(tmp_path / name) for name in ("p.eqs", "r.py", "out.eqs"))
     Path(program).write_text(

@@ -222,7 +222,6 @@ def any_reduction_of_a_gather(f: Contracted) -> Equal:
         f.whole(*each(all_gather, xs, f.axes, f.dims)),
         all_reduce(f.part(*xs), f.axes, f.reducer),
         exact=f.reducer.exact(f.whole.type.dtype),
-        worth=f.reducer.travels(f.whole.type.dtype),
     )
 
 

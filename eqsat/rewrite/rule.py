@@ -10,12 +10,12 @@ import enum
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, get_type_hints, overload
 
 from eqsat.errors import EqsatError, IllTyped
-from eqsat.ir import Head, Op, Param, Value, walk
+from eqsat.ir import Head, Op, Param, Reducing, Value, walk
 from eqsat.rewrite import domains
 from eqsat.rewrite.domains import Context, Tensor, Tensors
 from eqsat.rewrite.equation import Equal, Instance, Known, Replicated
@@ -159,7 +159,8 @@ class Direction:
         if not {*uniform, *dict(known), *_variables(target)} <= _variables(source):
             return None
         guards = tuple(uniform.items())
-        name, exact, worth = self.rule.name, bool(equal.exact), bool(equal.worth)
+        runs = travels(walk([target])) or not travels(walk([source]))
+        name, exact, worth = self.rule.name, bool(equal.exact), bool(equal.worth) and runs
         return Instance(name, self.forward, source, target, guards, exact, worth, known)
 
     def at(self, value: Value, context: Context) -> Iterator[tuple[Instance, dict[Value, Value]]]:
@@ -191,6 +192,11 @@ def rule(
     """
     make = functools.partial(Rule, forward=forward, backward=backward, origin=origin)
     return make if function is None else make(function)
+
+
+def travels(values: Iterable[Value]) -> bool:
+    """Whether XLA and NCCL have each of the reductions over ranks among these values."""
+    return all(x.op.reducer.travels(x.dtype) for x in values if isinstance(x.op, Reducing))
 
 
 def _placeholder(index: int, name: str, annotation: Any) -> Any:

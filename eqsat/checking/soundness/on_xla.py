@@ -19,6 +19,7 @@ from eqsat.checking.soundness.refute import Case, Counterexample, describe
 from eqsat.errors import Unsupported
 from eqsat.ir import Array, Block, Value
 from eqsat.rewrite.floats import computes, keeps_nan
+from eqsat.rewrite.rule import travels
 
 _RANKS = 8  # an equation on fewer runs in several groups at once
 _MOST_ALIKE = 3  # cases of one kind
@@ -33,7 +34,7 @@ def can_run(case: Case) -> bool:
     """Whether StableHLO can say it, and XLA has its collectives."""
     values = case.block.values
     plain = all(x.type.is_static and not isinstance(x.op, _NOT_IN_XLA) for x in values)
-    return plain and _RANKS % case.mesh.size == 0 and policy.travels(values)
+    return plain and _RANKS % case.mesh.size == 0 and travels(values)
 
 
 def varied(cases: Iterable[Case], count: int) -> list[Case]:
@@ -93,7 +94,7 @@ def _difference(case: Case, inputs: Sequence[Array], sides: Sides) -> str | None
     dtype = case.block.results[0].dtype
     if not dtype.is_float:
         wrong = left != right
-    elif any(_only_moves(side) for side in case.block.results) and not _drops_no_op(case):
+    elif _must_keep_bits(case):
         bits = f"u{left.itemsize}"
         wrong = left.view(bits) != right.view(bits)
         if dtype.bits < 32:  # XLA moves these in a wider type, which changes the payload of a NaN
@@ -106,15 +107,16 @@ def _difference(case: Case, inputs: Sequence[Array], sides: Sides) -> str | None
     return reason and f"on XLA, {reason}"
 
 
-def _only_moves(side: Value) -> bool:
-    return not any(computes(x.op) and x.dtype.is_float for x in ir.walk([side]))
+def _must_keep_bits(case: Case) -> bool:
+    """Whether one side only moves floats, and the other is exact or moves them by reducing."""
+    sides = (ir.walk([side]) for side in case.block.results)
+    left, right = ([x.op for x in side if computes(x.op) and x.dtype.is_float] for side in sides)
+    return not (left and right) and (case.exact or all(map(_collects, left + right)))
 
 
-def _drops_no_op(case: Case) -> bool:
-    """Whether it only spares floats a reduction among one rank, which would flush subnormals."""
-    reductions = [x.op for x in case.block.values if computes(x.op)]
-    alone = all(isinstance(op, ir.Reducing) and op.axes.size == 1 for op in reductions)
-    return bool(reductions) and alone and not case.exact
+def _collects(op: ir.Op) -> bool:
+    """Whether it may be how elements travel. A reduction among one rank takes none anywhere."""
+    return isinstance(op, ir.Reduce) or (isinstance(op, ir.Reducing) and op.axes.size > 1)
 
 
 def _picks_a_zero(case: Case) -> bool:

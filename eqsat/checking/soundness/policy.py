@@ -70,11 +70,6 @@ def unlike(left: Array, right: Array, lenient: bool) -> Array:
     return np.asarray(wrong)
 
 
-def travels(values: Sequence[Value]) -> bool:
-    """Whether XLA and NCCL have each of these reductions over ranks."""
-    return all(x.op.reducer.travels(x.dtype) for x in values if isinstance(x.op, ir.Reducing))
-
-
 def _roundings(values: Sequence[Value]) -> set[DType]:
     converts = (x for x in values if isinstance(x.op, ir.Convert) and x.args[0].dtype.is_float)
     return {x.dtype for x in converts if not x.dtype.holds(x.args[0].dtype)}

@@ -15,7 +15,7 @@ from hypothesis import configuration, strategies
 
 from eqsat import ir
 from eqsat.checking.sampler import CHOICES, Sampler, Scope
-from eqsat.checking.soundness import claims, on_xla, policy
+from eqsat.checking.soundness import claims, on_xla
 from eqsat.checking.soundness.claims import Source
 from eqsat.checking.soundness.refute import Case, Counterexample, other_values, refute
 from eqsat.checking.soundness.symbolic import prove
@@ -188,10 +188,6 @@ class _Verifier:
             return None
         equal = s.pick(firing)
         self.report.tested["forward" if not direction or direction.forward else "backward"] += 1
-        if direction and _strands(direction, equal):
-            why = "it makes a reduction over ranks that XLA and NCCL lack; see Reducer.travels"
-            case = Case.of(equal, s.mesh)
-            raise _Refuted(Counterexample(case, case.special_inputs(s), why), None)
         new = done is None or (equal.lhs, equal.rhs) != (done.lhs, done.rhs)
         judge = refute if direction else other_values  # a trait is about real numbers
         if new and (found := judge(Case.of(equal, s.mesh), s)):
@@ -309,13 +305,6 @@ _SCOPES = strategies.builds(
 
 def _fires(direction: Direction | None, equal: Equal) -> bool:
     return direction is None or direction.instance(equal) is not None
-
-
-def _strands(direction: Direction, equal: Equal) -> bool:
-    """Whether the search would turn a term that can run into one that cannot."""
-    source, target = (equal.lhs, equal.rhs) if direction.forward else (equal.rhs, equal.lhs)
-    used = bool(equal.worth and direction.trigger)
-    return used and policy.travels(ir.walk([source])) and not policy.travels(ir.walk([target]))
 
 
 def _is_shapeless(case: Case) -> bool:
