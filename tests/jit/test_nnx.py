@@ -281,6 +281,12 @@ def test_an_error_in_the_function_is_raised_once_and_later_updates_still_arrive(
     assert (traces, total(counter)) == ([(3,), (8,)], 8)
 
 
+def test_a_bad_argument_to_a_step_that_updates_gets_the_error_of_nnx_jit():
+    apart = [jax.device_put(1.0, device) for device in jax.devices()[:2]]
+    with pytest.raises(ValueError, match="incompatible devices"):
+        fast_jit(lambda counter, a, b: counter.add(a + b))(Counter(), *apart)
+
+
 def test_a_function_that_makes_a_module_runs_once_and_can_be_exported():
     amounts = iter([1.0, 2.0])
     make = fast_jit(lambda: added(Counter(), next(amounts)))

@@ -10,6 +10,7 @@ import jax
 from eqsat.api.jit import nnx
 from eqsat.api.jit.dispatch import Optimizing, Traced
 from eqsat.api.jit.primitive import Mark
+from eqsat.errors import EqsatError
 from eqsat.formats import jax_private
 
 T = TypeVar("T")
@@ -24,7 +25,8 @@ class Routes:
             return fun(*args, **kwargs)
 
         marked.__name__ = mark  # JAX names the call after the function
-        self._marked, self._mark = marked, mark
+        self._marked: Callable[..., Any] = marked
+        self._mark = mark
         self._for_nnx = {**nnx.current_modes(), **options}
         self._never_nnx = nnx.only_jax_takes(options)
         self._always_nnx = nnx.only_nnx_takes(options)
@@ -68,7 +70,10 @@ class Routes:
             from_function = any(frame.f_code is self._marked.__code__ for frame, _ in frames)
             if from_function or self._always_nnx:
                 raise
-            result = with_jax()
+            try:
+                result = with_jax()
+            except EqsatError:  # it changes objects in place, so NNX's reason is the one to give
+                raise problem from None
         self._never_nnx = True  # so it was written for jax.jit
         return result
 
