@@ -27,6 +27,7 @@ class Record:
     which: int
     decision: Decision
     extremes: dict[int, list[Range]] = field(default_factory=dict)  # by the number of the run
+    reached: bool = False
     taken: set[int] = field(default_factory=set)
     used: set[int] = field(default_factory=set)
 
@@ -44,11 +45,11 @@ class Branch(NamedTuple):
 
     def __str__(self) -> str:
         value = self.record.decision.site.value
-        what = f"{value.op.name} of {value.args[0].type}"
+        what = f"{value.op.name} with shape {list(value.args[0].type.concrete)}"
         where = f"the {('first', 'second')[self.record.which]}"
         if self.number == TIE:
-            return f"no input gave equal operands to a {what} in {where}"
-        return f"no input took a branch of a {what} in {where}"
+            return f"no input gave equal operands to the {what} in {where}"
+        return f"no input took every branch of the {what} in {where}"
 
 
 class Coverage:
@@ -68,6 +69,7 @@ class Coverage:
         for which, sightings in enumerate(seen):
             for site, sighting in sightings.items():
                 record = self.records[which, site]
+                record.reached = True
                 if finite and len(record.extremes) < _MEASURED:
                     record.extremes[self.runs] = sighting.extremes
                 # Infinities take most branches, but twice infinity is also three times it.
@@ -82,10 +84,12 @@ class Coverage:
         return [record for record, key in keys.items() if (1 - record.which, key) not in held]
 
     def owed(self) -> list[Branch]:
+        """A decision that no run reached is in dead code, or behind a branch that is owed."""
         unpaired = dict.fromkeys(self.unpaired())
         missing = [
             Branch(record, number)
             for record in self.records.values()
+            if record.reached
             for number in sorted(record.decision.branches)
             if number not in (record.used if record in unpaired else record.taken)
         ]
@@ -95,7 +99,8 @@ class Coverage:
         return missing + [
             Branch(record, TIE)
             for record in tests
-            if TIE not in record.used
+            if record.reached
+            and TIE not in record.used
             and any((1 - record.which, record.operand(slot)) in operands for slot in (0, 1))
         ]
 
@@ -152,7 +157,8 @@ class Coverage:
                 return _MIRRORED[op.direction], operands[::-1], number
             return op.direction, operands, number
         if isinstance(op, ir.Maximum | ir.Minimum):
-            return op.name, record.operand(number), record.operand(1 - number)
+            given, other = record.operand(number), record.operand(1 - number)
+            return op.name, given, other, number if given == other else None
         if isinstance(op, ir.Clamp | ir.Abs | ir.Sign | ir.IsFinite):
             return op.name, tuple(map(record.operand, range(len(value.args)))), number
         origins = set[Hashable]()
