@@ -1,6 +1,5 @@
 """Running programs, and comparing them by their results."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,15 +12,12 @@ from eqsat.backends import Job, PerRank, shards
 from eqsat.backends.job import Surroundings
 from eqsat.backends.size import too_large
 from eqsat.checking.align import compare_upstream
-from eqsat.checking.as_written import Written, compare_as_written
 from eqsat.checking.equivalence import compare
-from eqsat.checking.pair import Subject, signatures_differ
+from eqsat.checking.pair import Subject
 from eqsat.checking.verdict import Verdict
 from eqsat.errors import EqsatError, Unsupported
 from eqsat.ir import Array, Function, Program, Type
 from eqsat.rewrite import Numerics
-
-_EFFECTS = re.compile(r"has_side_effect = true|!stablehlo\.token")
 
 
 def run(
@@ -40,8 +36,10 @@ def run(
     for i, size in f.sizes.items():
         if any(x != int(size) for x in arguments[i]):
             raise EqsatError(f"input {i} is the size {size}, which is {int(size)} (set by dims=)")
-    if backend == "xla" and f.in_shardings and _text(program) is not None:
-        results = _written(program).run(arguments).results
+    if backend == "xla" and _is_one_function(program):
+        from eqsat.checking.as_written import Written
+
+        results = Written.of(program).run(arguments).results
     else:
         job = Job(f.body, f.mesh.size, arguments, surroundings=_surroundings(program))
         results = backends.run(job, backend).results
@@ -120,14 +118,15 @@ def check_as_read(
 
 def _check_as_written(first: Program, second: Program, seed: int = 0) -> Verdict | None:
     """Compare the files' own text on XLA. None if there is no such text, or no need to run it."""
-    if not all(program.whole and len(program.functions) == 1 for program in (first, second)):
+    formats = {first.frame.format, second.frame.format}
+    if formats == {"eqs"} or not (_is_one_function(first) and _is_one_function(second)):
         return None
-    if "mlir" in (first.frame.format, second.frame.format):
-        return None
-    a, b = _written(first), _written(second)
-    if a.text == b.text or signatures_differ(a.function, b.function):
-        return None
+    from eqsat.checking.as_written import Written, compare_as_written  # which loads jaxlib
+
     try:
+        a, b = Written.of(first), Written.of(second)
+        if a.text == b.text:
+            return None
         return replace(compare_as_written(a, b, seed), function=a.function.name)
     except Unsupported as why:
         if first.partitions is None and second.partitions is None:
@@ -135,23 +134,9 @@ def _check_as_written(first: Program, second: Program, seed: int = 0) -> Verdict
         return Verdict("cannot tell", f"a global program must be run as it is written, but {why}")
 
 
-def _written(program: Program) -> Written:
-    text = _text(program)
-    if text is None or program.main.in_shardings is not None:
-        return Written(program.main, text, _surroundings(program))
-    from eqsat.backends import xla
-
-    return Written(program.main, text, xla.surroundings(program))
-
-
-def _text(program: Program) -> str | None:
-    """The program as a module that XLA may be given: one that does nothing but compute."""
-    if program.frame.format != "stablehlo" or not program.whole or len(program.functions) != 1:
-        return None
-    if not all(x.type.is_tensor and x.type.is_static for x in program.main.body.params):
-        return None
-    text = str(program)
-    return None if program.main.name != "main" or _EFFECTS.search(text) else text
+def _is_one_function(program: Program) -> bool:
+    """Whether XLA can be given the whole of it. Upstream MLIR is not for XLA."""
+    return program.whole and len(program.functions) == 1 and program.frame.format != "mlir"
 
 
 def _named(program: Program, name: str) -> Function:

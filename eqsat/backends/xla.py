@@ -1,6 +1,7 @@
 """Writes a block as StableHLO, and runs that on XLA's CPU client with a device for each rank."""
 
 import functools
+import re
 from collections.abc import Sequence
 
 from eqsat import ir
@@ -8,6 +9,8 @@ from eqsat.backends import shards
 from eqsat.backends.job import Job, Outcome, PerRank, Surroundings
 from eqsat.errors import EqsatError, Unsupported
 from eqsat.formats import worker
+from eqsat.formats.hlo import HloFrame
+from eqsat.formats.mlir import context
 from eqsat.formats.mlir.frame import MlirFrame, hole
 from eqsat.formats.mlir.writer import spell_type
 from eqsat.formats.stablehlo import shardy
@@ -15,6 +18,8 @@ from eqsat.formats.stablehlo.writer import StablehloWriter
 from eqsat.ir import Axes, Block, Function, Mesh, Type, Value
 
 _LONGEST_CAUSE = 200
+_CALLED = "eqsat_as_written"
+_EFFECTS = re.compile(r"has_side_effect = true|!\w+hlo\.token")
 
 
 def run(job: Job) -> Outcome:
@@ -32,26 +37,50 @@ def module(block: Block, ranks: int, around: Surroundings) -> str:
     return (_replicated if around.replicas or ranks == 1 else _partitioned)(block, ranks, around)
 
 
-def run_text(
-    text: str, function: Function, around: Surroundings, inputs: Sequence[PerRank]
-) -> list[PerRank]:
-    """A StableHLO module as it is written: neither eqsat's reader nor its partition enter.
+def source(program: ir.Program) -> str | None:
+    """The program's own text as MLIR, if it is one function that XLA may run.
+
+    Of HLO, that is what XLA itself converts it to.
+    """
+    frame = _mlir_frame(program)
+    if frame is None or not program.whole or len(program.functions) != 1:
+        return None
+    if not all(x.type.is_tensor and x.type.is_static for x in program.main.body.params):
+        return None
+    text = frame.write(program.functions)
+    return None if _EFFECTS.search(text) else text
+
+
+def run_source(text: str, function: Function, replicas: bool, inputs: Sequence[PerRank]) -> Outcome:
+    """Run a ``source``: neither eqsat's reader nor its partition enter.
 
     ``function`` is what eqsat read from it, and only says which block each rank holds.
     """
-    ranks = function.mesh.size
+    ranks, body = function.mesh.size, function.body
     if function.in_shardings is None or function.out_shardings is None:
-        if not around.replicas and ranks > 1:
-            raise Unsupported("XLA runs partitions only of a global program")
-        return _call("execute", text, 1, ranks, inputs)
+        # XLA runs partitions only of a global program, so the function is called from one.
+        types = tuple(x.type for x in body.results)
+        call = ir.Opaque((), "func.call", f"{{callee = @{_CALLED}}}", types)
+        block = Block(body.params, tuple(ir.parts(call(*body.params))))
+        around = Surroundings(_as_callee(text, function.name), replicas)
+        return run(Job(block, ranks, inputs, surroundings=around))
     arguments = list(map(shards.join, inputs, function.in_shardings))
     results = _call("execute_global", text, ranks, arguments)
-    return [
-        held if held[0].shape == x.shape else shards.split(held[0], sharding, ranks)
-        for held, x, sharding in zip(
-            results, function.body.results, function.out_shardings, strict=True
-        )
-    ]
+    for i, (x, sharding) in enumerate(zip(body.results, function.out_shardings, strict=True)):
+        if results[i][0].shape != x.shape:  # XLA has left it whole
+            results[i] = shards.split(results[i][0], sharding, ranks)
+    return Outcome(results, [])
+
+
+@worker.isolated
+def _as_callee(text: str, name: str) -> str:
+    """A module's symbols, with the function of that name made private and renamed."""
+    module = context.parse(text, "the program")
+    function = context.ir.SymbolTable(module.operation)[name]
+    with module.context:
+        function.attributes["sym_name"] = context.ir.StringAttr.get(_CALLED)
+        function.attributes["sym_visibility"] = context.ir.StringAttr.get("private")
+    return "\n".join(op.operation.get_asm(use_local_scope=True) for op in module.body)
 
 
 def _call(function: str, *args: object) -> list[PerRank]:
@@ -64,11 +93,15 @@ def _call(function: str, *args: object) -> list[PerRank]:
 
 
 def surroundings(program: ir.Program) -> Surroundings:
-    frame = program.frame
-    if not isinstance(frame, MlirFrame):
+    if (frame := _mlir_frame(program)) is None:
         return Surroundings()
     replicas = getattr(frame.writer(program.functions[0]), "replicas", False)
     return Surroundings(frame.private_symbols(program.functions), replicas)
+
+
+def _mlir_frame(program: ir.Program) -> MlirFrame | None:
+    frame = program.frame.inner if isinstance(program.frame, HloFrame) else program.frame
+    return frame if isinstance(frame, MlirFrame) else None
 
 
 @functools.lru_cache(256)

@@ -8,14 +8,14 @@ the programs' own precision, so it sees only differences that are well beyond th
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import ml_dtypes
 import numpy as np
 
 from eqsat import backends, ir
-from eqsat.backends import Job, Outcome, PerRank
-from eqsat.backends.job import Deadlock, Surroundings
+from eqsat.backends import Job, Outcome, PerRank, xla
+from eqsat.backends.job import Deadlock, Endless, Surroundings
 from eqsat.checking import inputs, tolerance
 from eqsat.checking.inputs import Trial
 from eqsat.checking.pair import Pair
@@ -41,15 +41,17 @@ _FLUSHED = 1e-30  # XLA flushes subnormal terms, which shows in sums that are a 
 
 class Written(NamedTuple):
     function: Function
-    text: str | None  # as StableHLO. Without it, what eqsat read is written for XLA.
+    text: str | None  # without it, what eqsat read is written for XLA
     surroundings: Surroundings
 
-    def run(self, arguments: Sequence[PerRank]) -> Outcome:
-        from eqsat.backends import xla
+    @classmethod
+    def of(cls, program: ir.Program) -> Self:
+        return cls(program.main, xla.source(program), xla.surroundings(program))
 
+    def run(self, arguments: Sequence[PerRank]) -> Outcome:
         if self.text is None:
             return xla.run(self.job(arguments))
-        return Outcome(xla.run_text(self.text, self.function, self.surroundings, arguments), [])
+        return xla.run_source(self.text, self.function, self.surroundings.replicas, arguments)
 
     def job(self, arguments: Sequence[PerRank]) -> Job:
         f = self.function
@@ -59,10 +61,14 @@ class Written(NamedTuple):
 def compare_as_written(a: Written, b: Written, seed: int = 0) -> Verdict:
     """Raises ``Unsupported`` if XLA cannot run one of them."""
     pair, only_moved = Pair(a.function, b.function, seed), _only_moved(a.function.body)
+    sets = 0
     for trial in _TRIALS:
-        if (pair.open_loop and not trial.finite) or (trial is _SUBNORMAL and not any(only_moved)):
+        if trial is _SUBNORMAL and not any(only_moved):
             continue
-        run = _Run(pair, (a, b), pair.draw(trial))
+        arguments = pair.draw(trial)
+        if not all(map(_ends, (a, b), arguments)):
+            continue
+        run, sets = _Run(pair, (a, b), arguments), sets + 1
         wrong = [
             _unlike(x, y, moved) if moved or trial is not _SUBNORMAL else np.zeros(x.shape, bool)
             for x, y, moved in zip(*run.results, only_moved, strict=True)
@@ -71,7 +77,22 @@ def compare_as_written(a: Written, b: Written, seed: int = 0) -> Verdict:
             if mask.any():
                 found = Verdict.differ_at(i, mask, run.results[0][i], run.results[1][i])
                 return replace(found, reason=f"on XLA, {found.reason}").on_inputs(trial.name)
+    if not sets:
+        raise Unsupported("it does not end")
     return Verdict("equal", "so do the files as written, on XLA")
+
+
+def _ends(program: Written, arguments: Sequence[PerRank]) -> bool:
+    """numpy notices an endless loop or a deadlock, where XLA would wait for minutes."""
+    body = program.function.body
+    if inputs.has_open_loop(body) or any(isinstance(x.op, ir.Case) for x in ir.nested_values(body)):
+        try:
+            backends.run(program.job(arguments))
+        except (Deadlock, Endless):
+            return False
+        except Unsupported:  # XLA runs ops that numpy does not
+            pass
+    return True
 
 
 def _only_moved(block: ir.Block) -> list[bool]:
