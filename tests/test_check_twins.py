@@ -10,6 +10,8 @@ import eqsat
 from eqsat.api.execute import check_as_read
 
 CAUSAL = np.tri(4, 16, dtype=bool)
+BOUNDS = np.array([1, 3e5, 9e9, 1] * 4, np.float32)
+ONE_RAISED = np.where(np.arange(16) == 5, 2, 1)
 BIG_AND_SMALL = np.where(np.arange(16) < 13, 1e9, 1e-9).astype(np.float32)
 
 
@@ -111,6 +113,20 @@ WRONG = {
     "nested thresholds": twins(
         lambda x, y, i, c: jnp.where(x > 1e4, jnp.where(y < -1e4, c * x, y), x), 2, 3
     ),
+    "one threshold of many": twins(lambda x, y, i, c: jnp.minimum(x, BOUNDS * c), 1, ONE_RAISED),
+    "another element's test": twins(lambda x, y, i, f: jnp.where(f(x) > 1e4, 0, y), same, jnp.flip),
+    "any or all": twins(lambda x, y, i, f: jnp.where(f(x > 1e4), 0, y), jnp.any, jnp.all),
+    "softmax without its maximum": twins(
+        lambda x, y, i, f: f(x), jax.nn.softmax, lambda x: jnp.exp(x) / jnp.exp(x).sum(1)[:, None]
+    ),
+    "psum in rows that are all masked": twins(
+        lambda x, y, i, f: (jax.nn.softmax(jnp.where(i[:, :1] > 0, x, -1e30)) * f(y)).sum(),
+        psum,
+        same,
+    ),
+    "saturation before fp8": twins(
+        lambda x, y, i, f: f(x).astype(jnp.float8_e4m3fn), clip(448), same
+    ),
     "behind a common relu": twins(lambda x, y, i, c: relu(x - 1e6) * c, 2, 3),
 }
 OUT_OF_REACH = {
@@ -143,6 +159,16 @@ RIGHT = {
         lambda x, y, i, f: lax.cond(rare(i).any(), abs, same, f(x, y))
     ),
     "relu of what is positive": twins(lambda x, y, i, f: f(jnp.exp(x) + y * y), relu, same),
+    "a clip in the other order": twins(
+        lambda x, y, i, f: f(x), clip(50), lambda x: jnp.maximum(jnp.minimum(x, 50), -50)
+    ),
+    "a relu in dead code": sums(lambda x, y, i, f: lax.cond(False, relu, same, f(x, y))),
+    "a lookup that gives NaN out of bounds": sums(
+        lambda x, y, i, f: jnp.take_along_axis(f(x, y), i, 1).sum()
+    ),
+    "a sigmoid by way of tanh": twins(
+        lambda x, y, i, f: f(x), jax.nn.sigmoid, lambda x: 0.5 + 0.5 * jnp.tanh(x / 2)
+    ),
     "logsumexp": sums(lambda x, y, i, f: jax.nn.logsumexp(f(x, y), 1)),
     "softplus": sums(lambda x, y, i, f: jax.nn.softplus(f(x, y))),
     "a guarded root": sums(
@@ -195,3 +221,11 @@ def test_a_right_twin_is_equal(name):
 def test_a_result_that_rounding_swallows_is_not_equal():
     a, b = blocks(twins(lambda x, y, i, f: f(x), same, lambda x: (x + 1e30) - 1e30))
     assert check_as_read(a, b).reason == "result 0 is not stable under rounding"
+
+
+def test_a_threshold_inside_a_reducer_that_only_one_has_cannot_be_told():
+    def total(x, y, i, f):
+        return lax.reduce(x, 0.0, lambda a, b: f(a + b), (1,))
+
+    a, b = blocks(twins(total, lambda s: jnp.where(s == 1234, 0.0, s), same))
+    assert check_as_read(a, b).outcome == "cannot tell"

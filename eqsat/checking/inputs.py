@@ -52,7 +52,7 @@ EDGES = (
     Trial("zero", 1.0, 0, zeros=1.0),
     Trial("negative", -1.0, 1024, signed=False, in_domain=False),
     Trial("tiny", 1e-5, 1),
-    Trial("huge", 1e3, 1 << 16),
+    Trial("huge", 1e3, 8),
 )
 NAN = Trial("NaN among the", 1.0, 8, rare=math.nan)
 INFINITIES = (

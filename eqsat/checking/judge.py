@@ -17,7 +17,8 @@ from eqsat.ir import Array, Value
 
 _SHAKES = 6  # of each program. The first two break any one tie.
 _MARGIN = 10  # times what shaking changes, within which a difference proves nothing
-_FEWEST_SETS = 3
+_FEWEST_SETS = 3  # of inputs, in which a result must hold a number
+_MOST_UNDECIDED = 1 / 3  # of the sets
 _FAINT = 1e-3  # of a difference
 _CLOSE = 1e-5  # of an element's size; a larger difference is no agreement, even if it is explained
 
@@ -42,9 +43,8 @@ class Judge:
         if a.backend != "xla":  # which rounds a term as suits the ops that it is fused with
             self.common = set(inputs.all_values(a.block)) & set(inputs.all_values(b.block))
         self.numeric_sets = [0] * len(a.block.results)  # in which a result was not all NaN
-        # For each element of each result: one point for a set of inputs on which it agreed, and
-        # minus two for a set on which rounding decided it.
-        self.scores: dict[int, Array] = {}
+        # By result, and for each of its elements: the number of sets in which rounding decided it.
+        self.undecided_sets: dict[int, Array] = {}
         self.unstable = 0  # sets of inputs in which rounding decided some element
 
     def doubt(self) -> str | None:
@@ -52,8 +52,7 @@ class Judge:
         for i, sets in enumerate(self.numeric_sets):
             if sets < _FEWEST_SETS:
                 return f"result {i} is hardly ever a number"
-        for i, score in self.scores.items():
-            if (score < 0).any():
+            if i in self.undecided_sets and self.undecided_sets[i].max() > _MOST_UNDECIDED * sets:
                 return f"result {i} is not stable under rounding"
         return None
 
@@ -71,22 +70,21 @@ class Judge:
                 return Finding(Verdict.differ_at(i, mask, *gaps.pairs[i]))
             if mask.any():
                 return Finding(Verdict("different", "a side effect is given other values"))
-        numbers = [~tolerance.is_nan(x) for x, _ in gaps.pairs[:count]]
+        numeric = [not x.size or not tolerance.is_nan(x).all() for x, _ in gaps.pairs[:count]]
         if not any(run.forced for run in runs):
-            self.note(numbers, gaps.undecided)
-        all_nan = count > 0 and all(x.size and not x.any() for x in numbers)
-        undecided = sum(int(x.sum()) for x in gaps.undecided)
+            self.note(numeric, gaps.undecided)
+        undecided = sum(map(np.count_nonzero, gaps.undecided))
         mostly_decided = 2 * undecided <= sum(x.size for x in gaps.undecided)
-        return Finding(None, mostly_decided and not all_nan)
+        return Finding(None, bool(mostly_decided) and (any(numeric) or count == 0))
 
-    def note(self, numbers: Sequence[Array], undecided: Sequence[Array]) -> None:
+    def note(self, numeric: Sequence[bool], undecided: Sequence[Array]) -> None:
         if _any(undecided):
             self.unstable += 1
-        for i, number in enumerate(numbers):
-            if number.any() or not number.size:
+        for i, holds_a_number in enumerate(numeric):
+            if holds_a_number:
                 self.numeric_sets[i] += 1
-            points = np.where(undecided[i], np.int16(-2), number.astype(np.int16))
-            self.scores[i] = self.scores.get(i, np.int16(0)) + points
+            if undecided[i].any():
+                self.undecided_sets[i] = self.undecided_sets.get(i, 0) + undecided[i].astype(int)
 
 
 class _Gaps:
@@ -161,9 +159,10 @@ def _weighed(x: Array, y: Array, x_noise: Array, y_noise: Array) -> tuple[Array,
 
 
 def _differing(x: Array, y: Array, exact: bool) -> Array:
-    if exact or x.tobytes() == y.tobytes():
+    if exact:
         return tolerance.differing(x, y, exact=True)
-    return tolerance.apart(x, y, tolerance.TOLERANCE)
+    unequal = np.asarray(x != y)
+    return tolerance.apart(x, y, tolerance.TOLERANCE) if unequal.any() else unequal
 
 
 def _any(masks: Iterable[Array]) -> bool:

@@ -15,11 +15,12 @@ from eqsat.backends import Job
 from eqsat.backends.interpreter import Held
 from eqsat.checking.branches.decisions import Site
 from eqsat.checking.branches.watch import Forced
-from eqsat.checking.tolerance import is_inexact
+from eqsat.checking.tolerance import is_inexact, size
 from eqsat.checking.widen import is_float, widen_array
 from eqsat.ir import Array, Value
 
 _DOUBLE = 1e-13  # several hundred roundings, as a long sum collects
+_SATURATE = ir.Tanh | ir.Logistic | ir.ExponentialMinusOne  # and so round to a short number
 _NEVER_ROUND = (
     ir.Select | ir.Maximum | ir.Minimum | ir.Clamp | ir.Negate | ir.Abs | ir.Sign | ir.Bitcast
 )
@@ -120,10 +121,16 @@ class Shaken(_Altered):
     def altered(self, value: Value, xs: list[Held], active: frozenset[int]) -> list[Held]:
         xs = [self.operand(value, x, held) for x, held in zip(value.args, xs, strict=True)]
         results = self.plain(value, xs, active)
-        if _is_sum(value.op):
+        if isinstance(value.op, ir.Add):
+            scales = [_each(_pair_scale, xs[0], xs[1], results[0])]
+        elif isinstance(value.op, ir.Subtract):
+            scales = [_each(_pair_scale, xs[0], _each(np.negative, xs[1]), results[0])]
+        elif _is_sum(value.op):
             scales = self.term_sizes(value, xs, results, active)
         elif isinstance(value.op, ir.Convert):
             scales = [_each(_unless_kept, xs[0], results[0])]
+        elif isinstance(value.op, _SATURATE):
+            scales = [_each(size, results[0])]
         else:
             scales = [_each(_unless_short, held) for held in results]
         return list(map(self.shake, results, scales))
@@ -142,9 +149,7 @@ class Shaken(_Altered):
     def term_sizes(
         self, value: Value, xs: list[Held], results: list[Held], active: frozenset[int]
     ) -> list[Held]:
-        """A sum errs in proportion to its terms, and not at all if their digits fit in it."""
-        if isinstance(value.op, ir.Subtract):
-            value = ir.Add()(*value.args)
+        """A long sum errs in proportion to its terms, and not at all if their digits fit in it."""
         magnitudes = [_each(lambda x: abs(x) if is_float(x) else x, held) for held in xs]
         totals = self.plain(value, magnitudes, active)
         floats = [held for held in xs if any(map(is_float, held.values()))]
@@ -193,6 +198,13 @@ def _unless_short(x: Array) -> Array:
     if x.dtype != np.float64:
         return np.asarray(abs(widen_array(x)))
     return np.where(np.asarray(x, order="C").view(np.uint64) & 0xFFF == 0, 0.0, abs(x))
+
+
+def _pair_scale(x: Array, y: Array, total: Array) -> Array:
+    """A sum of two errs in proportion to itself if it rounds, and to the terms that did."""
+    rounded_terms = _unless_short(x) + _unless_short(y)
+    x, y, total = map(widen_array, (x, y, total))
+    return np.where((total - x == y) & (total - y == x), 0.0, abs(total)) + rounded_terms
 
 
 def _unless_kept(before: Array, after: Array) -> Array:
