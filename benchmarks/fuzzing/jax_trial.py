@@ -16,9 +16,11 @@ from fuzzing import inputs, oracle
 from fuzzing.grammar import random_program
 from fuzzing.reference import Rounding
 from fuzzing.source import Program
-from fuzzing.trial import Outcome, of_equal_result, search_options
+from fuzzing.trial import AMPLE_MEMORY, Outcome, RandomCosts, of_equal_result, search_options
 
 Arrays = list[jax.Array]
+
+REPRICINGS = 3
 
 
 def trial(seed: int, show: bool = False, rules: Sequence[Rule] = ()) -> Iterator[Outcome]:
@@ -39,12 +41,9 @@ def _stages(program: Program, options: dict[str, Any], seed: int, show: bool) ->
         yield Outcome("jax.jit fails")
         theirs = _run(jax.jit(function), sets)
         yield Outcome("crashed", "under eqsat.jit")
-        optimized = eqsat.jit(function, **options)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", eqsat.NotOptimizedWarning)
-            ours = _run(optimized, sets)
-        said = "; ".join(str(w.message) for w in caught if w.category is eqsat.NotOptimizedWarning)
-        result = None if said else optimized.report(*sets["normal"])
+        ours, said, result = _run_optimized(function, options, sets)
+        if result and not result.changed and (others := _repriced(result.input, options, seed)):
+            ours, said, result = _run_optimized(function, others, sets)
     if show and result:
         print(f"# {result.rules}\n{eqs.text(result.program.functions)}", flush=True)
     yield Outcome("crashed", "in the fuzzer's own reference")
@@ -58,6 +57,28 @@ def _stages(program: Program, options: dict[str, Any], seed: int, show: bool) ->
 
 def _run(function: Callable[..., Any], sets: dict[str, Arrays]) -> dict[str, Arrays]:
     return {style: jax.block_until_ready(function(*arrays)) for style, arrays in sets.items()}
+
+
+def _run_optimized(
+    function: Callable[..., Any], options: dict[str, Any], sets: dict[str, Arrays]
+) -> tuple[dict[str, Arrays], str, eqsat.Result | None]:
+    """The results; why eqsat fell back on the plain function; and if it did not, its report."""
+    optimized = eqsat.jit(function, **options)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", eqsat.NotOptimizedWarning)
+        results = _run(optimized, sets)
+    said = "; ".join(str(w.message) for w in caught if w.category is eqsat.NotOptimizedWarning)
+    return results, said, None if said else optimized.report(*sets["normal"])
+
+
+def _repriced(program: eqsat.Program, options: dict[str, Any], seed: int) -> dict[str, Any] | None:
+    """Options under which the program changes. A search is far cheaper than another program."""
+    rng = random.Random(f"prices {seed}")
+    for _ in range(REPRICINGS):
+        others = options | {"cost": RandomCosts(rng.getrandbits(64)), "memory_limit": AMPLE_MEMORY}
+        if eqsat.optimize(program, **others).changed:
+            return others
+    return None
 
 
 def _differences(

@@ -10,6 +10,7 @@ from eqsat.rewrite import Rule
 from eqsat.rules import builtin
 
 REWRITTEN = "rewritten and equal"
+AMPLE_MEMORY = 1 << 40  # without a limit the peak may grow only a little, which bars many rewrites
 
 
 class Outcome(NamedTuple):
@@ -49,8 +50,7 @@ def search_options(seed: int, rng: random.Random, rules: Sequence[Rule]) -> dict
     return {
         "cost": RandomCosts(seed),
         "numerics": rng.choice(["exact", "reassociate", "reassociate"]),
-        # Without a limit the peak may grow only a little, which rules out many rewrites.
-        "memory_limit": rng.choice([None, 1 << 40, 1 << 40]),
+        "memory_limit": rng.choice([None, AMPLE_MEMORY, AMPLE_MEMORY]),
         "rules": rules or builtin(),
     }
 
