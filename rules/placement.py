@@ -5,7 +5,6 @@ from typing import Any
 
 from eqsat.ir import (
     BOOL,
-    F32,
     SUM,
     Axes,
     Collective,
@@ -13,14 +12,13 @@ from eqsat.ir import (
     Reduce,
     ScatterAdd,
     Value,
-    Widen,
     all_gather,
     all_reduce,
     all_slice,
-    convert,
     reduce,
 )
 from eqsat.rewrite import (
+    ALWAYS,
     NEARBY,
     NEVER,
     WRITTEN,
@@ -37,7 +35,7 @@ from eqsat.rewrite import (
     rule,
     variables,
 )
-from eqsat.rewrite.floats import is_narrow
+from eqsat.rewrite.floats import scatter_in_f32, scatters_narrowly
 from eqsat.rewrite.trace import among
 from eqsat.rules.collectives import stackable
 
@@ -74,7 +72,7 @@ def split_contraction(f: Contracted) -> Equal:
         when=[
             replicated(xs, f.axes),
             keeps_nan(f.reducer, f.whole.type.dtype),
-            not _scatters_narrowly(f),
+            not scatters_narrowly(f.whole),
         ],
         exact=f.reducer.exact(f.whole.type.dtype),
         worth=not _adds_booleans(f),
@@ -88,7 +86,7 @@ def contract_gathered(f: Contracted) -> Equal:
     return Equal(
         f.whole(*each(all_gather, xs, f.axes, f.dims)),
         all_reduce(f.part(*xs), f.axes, f.reducer),
-        when=[keeps_nan(f.reducer, f.whole.type.dtype), not _scatters_narrowly(f)],
+        when=[keeps_nan(f.reducer, f.whole.type.dtype), not scatters_narrowly(f.whole)],
         exact=f.reducer.exact(f.whole.type.dtype),
         worth=not _adds_booleans(f),
     )
@@ -100,14 +98,14 @@ class Scattering(Contracted):
     ops = (ScatterAdd,)
 
 
-@rule(forward=WRITTEN, backward=NEVER)
+@rule(forward=ALWAYS, backward=NEVER)
 def scatter_gathered_wide(f: Scattering) -> Equal:
     """A rank that scatters all the ranks' bf16 updates adds them in f32."""
     xs = variables(f.part)
     return Equal(
         all_reduce(f.part(*xs), f.axes),
-        _in_f32(f, each(all_gather, xs, f.axes, f.dims)),
-        when=is_narrow(f.part.type.dtype),
+        scatter_in_f32(f.whole, each(all_gather, xs, f.axes, f.dims)),
+        when=scatters_narrowly(f.whole),
         exact=False,
     )
 
@@ -160,18 +158,6 @@ def choose_through(f: Chosen, indices: Tensors) -> Equal:
 def _adds_booleans(f: Contracted) -> bool:
     """NCCL adds booleans as bytes, which leaves numbers that are neither true nor false."""
     return f.reducer is SUM and f.whole.type.dtype is BOOL
-
-
-@computed
-def _scatters_narrowly(f: Contracted) -> bool:
-    """A scatter rounds after each update, so all the ranks' updates in a row may round away."""
-    return isinstance(f.whole.op, ScatterAdd) and is_narrow(f.whole.type.dtype)
-
-
-@computed
-def _in_f32(f: Scattering, xs: Sequence[Value]) -> Value:
-    indices, updates = xs
-    return convert(f.whole.op(indices, Widen(F32)(updates)), updates.dtype)
 
 
 @computed

@@ -1,7 +1,9 @@
 """Which reductions may be rearranged, given how floats behave where programs run."""
 
+from collections.abc import Sequence
+
 from eqsat import ir
-from eqsat.ir import DType, Op, Reducer, Value
+from eqsat.ir import DType, Head, Op, Reducer, Value
 from eqsat.rewrite.trace import computed
 
 _COMPUTING = ir.Elementwise | ir.Reducing | ir.Reduction | ir.Bilinear | ir.ScatterAdd
@@ -52,6 +54,18 @@ def keeps_nan(reducer: Reducer, dtype: DType) -> bool:
     A float maximum or minimum over ranks drops NaN, on XLA's CPU client and in NCCL.
     """
     return not (dtype.is_float and reducer.idempotent)
+
+
+@computed
+def scatters_narrowly(head: Head) -> bool:
+    """A scatter rounds after each update, so all the ranks' updates in a row may round away."""
+    return isinstance(head.op, ir.ScatterAdd) and is_narrow(head.type.dtype)
+
+
+@computed
+def scatter_in_f32(head: Head, xs: Sequence[Value]) -> Value:
+    indices, updates = xs
+    return ir.convert(head.op(indices, ir.Widen(ir.F32)(updates)), updates.dtype)
 
 
 @computed

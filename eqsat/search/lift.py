@@ -10,6 +10,7 @@ from eqsat import ir
 from eqsat.errors import IllTyped
 from eqsat.ir import Axes, Factor, Value
 from eqsat.rewrite.families import grown, ignores
+from eqsat.rewrite.floats import scatter_in_f32, scatters_narrowly
 from eqsat.search.terms import Terms
 
 _TILING_DEPTH = 6
@@ -48,7 +49,8 @@ class Lift:
         elif factor := self._sharded_factor(value, wanted):
             whole, dim = self._grown(value, factor, _TILING_DEPTH), factor.result
             if dim is None:
-                self.totals[value] = whole
+                narrow = scatters_narrowly(whole.head)
+                self.totals[value] = scatter_in_f32(whole.head, whole.args) if narrow else whole
                 return
         elif dim is not None:
             whole = ir.all_gather(value, axes, dim)
