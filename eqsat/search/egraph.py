@@ -165,8 +165,11 @@ class EGraph:
         return sum(output.size for output in self._query(text))
 
     def freeze(self) -> "Frozen":
+        """End the search. egglog 13's e-graph may be used and freed only on its own thread."""
         self._flush()
-        return Frozen(self)
+        frozen = Frozen(self)
+        del self._egglog
+        return frozen
 
     def script(self) -> str:
         """An egglog program that builds this e-graph."""
@@ -223,10 +226,10 @@ class Frozen:
 
     def __init__(self, egraph: EGraph) -> None:
         self._egraph = egraph
-        self._tables = tables = egraph._egglog.freeze().functions
-        self._number = number = egraph._egglog.value_to_i64
-        self._classes: dict[Any, int] = defaultdict(itertools.count().__next__)
-        classes, heads = self._classes, egraph._heads
+        tables = egraph._egglog.freeze().functions
+        number = egraph._egglog.value_to_i64
+        classes: dict[Any, int] = defaultdict(itertools.count().__next__)
+        heads = egraph._heads
         # Classes are numbered by the terms in them, so as not to depend on egglog's own order.
         terms = sorted((number(row.inputs[0]), row.output) for row in tables["Term"].rows)
         self.class_of = {
@@ -243,13 +246,14 @@ class Frozen:
             if id in egraph._wide:
                 operands = tuple(self.class_of[x] for x in egraph._wide[id].args)
             self.nodes[eclass].append(Node(heads[id], operands))
+        matches = (row.inputs for row in tables["Fired"].rows)
+        self._matches = [(number(id), classes[c]) for id, c in matches]
 
     @functools.cached_property
     def fired(self) -> dict[int, list[Instance]]:
         """For each class, the instances that matched it, earliest first."""
-        rows = (row.inputs for row in self._tables["Fired"].rows)
         fired: defaultdict[int, list[Instance]] = defaultdict(list)
-        for id, eclass in sorted((self._number(id), self._classes[c]) for id, c in rows):
+        for id, eclass in sorted(self._matches):
             fired[eclass].append(self._egraph.instances[id])
         return dict(fired)
 
