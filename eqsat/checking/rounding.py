@@ -204,7 +204,8 @@ def _pair_scale(x: Array, y: Array, total: Array) -> Array:
     """A sum of two errs in proportion to itself if it rounds, and to the terms that did."""
     rounded_terms = _unless_short(x) + _unless_short(y)
     x, y, total = map(widen_array, (x, y, total))
-    return np.where((total - x == y) & (total - y == x), 0.0, abs(total)) + rounded_terms
+    exact = (total - x == y) & (total - y == x)
+    return np.where(exact, rounded_terms, rounded_terms + abs(total))
 
 
 def _unless_kept(before: Array, after: Array) -> Array:
