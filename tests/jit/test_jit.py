@@ -1,10 +1,12 @@
 import copy
 import functools
+import gc
 import pickle
 import re
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,7 @@ import numpy as np
 import pytest
 from jax import P, lax
 from jax.experimental import checkify
+from jax.experimental.custom_partitioning import custom_partitioning
 
 import eqsat
 from eqsat.api.jit import rewriter
@@ -335,6 +338,29 @@ def test_clear_cache_makes_it_trace_again():
     assert (fast(1), fast(2), len(traces)) == (1, 2, 1)
     fast.clear_cache()
     assert (fast(3), len(traces)) == (3, 2)
+
+
+def test_a_search_on_one_thread_is_explained_and_freed_on_another(monkeypatch):
+    unraisable, fast = [], jit(manual)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(fast, *arrays()).result()
+        result = pool.submit(fast.report, *arrays()).result()
+    assert result.steps
+    monkeypatch.setattr(sys, "unraisablehook", unraisable.append)
+    del fast, result
+    gc.collect()
+    assert not unraisable
+
+
+def test_an_op_that_a_callback_partitions_is_left_to_xla():
+    double = custom_partitioning(lambda x: 2 * x)
+    double.def_partition(
+        partition=lambda mesh, args, _: (mesh, double.fun, args[0].sharding, (args[0].sharding,)),
+        sharding_rule="i j -> i j",
+    )
+    with pytest.warns(eqsat.NotOptimizedWarning, match="callbacks"):
+        compiled = jit(lambda *args: double(automatic(*args))).lower(*arrays()).compile()
+    assert_same(compiled(*arrays()), 2 * automatic(*arrays()))
 
 
 def test_a_copy_keeps_the_options():
