@@ -26,7 +26,7 @@ from eqsat.rewrite import (
     variables,
 )
 from eqsat.rewrite.families import grown, shrunk
-from eqsat.rewrite.floats import from_bits, to_bits
+from eqsat.rewrite.floats import from_bits, sum_where, to_bits
 from eqsat.rules.collectives import stackable
 
 
@@ -88,7 +88,7 @@ def take_bits_from_gather(f: Taken) -> Equal:
     found = to_bits(f.part(table, _own_rows(f, indices)))
     return Equal(
         f.whole(ir.all_gather(table, f.axes, f.dim), indices),
-        from_bits(_sum_where(_holds(f, indices), found, f.axes), table.dtype),
+        from_bits(sum_where(_holds(f, indices), found, f.axes), table.dtype),
         when=[replicated(indices, f.axes), _addressable(f, indices)],
     )
 
@@ -123,15 +123,6 @@ def split_search(f: Searched) -> Equal:
         _runoff(f, each(ir.all_slice, xs, f.axes, f.dims)),
         when=[replicated(xs, f.axes), _selects_in_any_grouping(f.whole.op)],
         exact=f.whole.type.dtype.is_integer,  # of equal values, -0 may win over 0
-    )
-
-
-@computed
-def _sum_where(held: Value, bits: Value, axes: ir.Axes) -> Value:
-    term = ir.Select()(held, bits, ir.full(bits.type, 0))
-    # NCCL has no 16-bit integers, so XLA would widen them, at a cost that the search must see.
-    return ir.all_reduce(
-        ir.convert(term, ir.dtype("ui32")) if term.dtype.bits == 16 else term, axes
     )
 
 

@@ -12,7 +12,7 @@ from eqsat.checking.verdict import Verdict
 from eqsat.errors import EqsatError
 from eqsat.ir import Program
 from eqsat.rewrite import Numerics, Rule
-from eqsat.rewrite.partitions import objection
+from eqsat.rewrite.partitions import objection, sound_partitions
 from eqsat.rules import builtin
 
 
@@ -54,12 +54,13 @@ def _derived(program: Program, certificate: Certificate, equations: Equations) -
     demand(len(certificate.chains) == len(program.functions), "it is for another program")
     functions = []
     for function, chain in zip(program.functions, certificate.chains, strict=True):
-        start = (program.partitions or {}).get(chain.partitioner or "", function)
-        demand(start.body == chain.start, "it starts from a program other than the first")
-        if start is not function:
-            why = objection(start, function)
+        start = function
+        if chain.partitioner in (program.partitions or {}):
+            why = objection(function.with_body(chain.start), function)
             demand(why is None, f"it rests on {chain.partitioner}'s partition, unsound here: {why}")
             equations.allow(False, f"{chain.partitioner}'s partition")
+            start = sound_partitions(program).get(chain.partitioner or "", function)
+        demand(start.body == chain.start, "it starts from a program other than the first")
         functions.append(start.with_body(follow(start.body, chain.moves, equations)))
     return program.with_functions(*functions)
 

@@ -13,6 +13,7 @@ from eqsat.errors import Unsupported
 from eqsat.ir import Block, Function, Location, Program, dissolve
 from eqsat.report import findings as words
 from eqsat.report.obstacles import MOST, Obstacle, obstacles
+from eqsat.rewrite.partitions import sound_partitions
 from eqsat.search.derive.changes import Changes, everywhere
 from eqsat.search.derive.prove import Proof
 from eqsat.search.derive.sequence import Change, Rewrite
@@ -85,7 +86,7 @@ class Derivation:
     def __init__(self, result: "Result") -> None:
         self.result = result
         self._proofs: dict[int, Proof] = {}
-        others = result.input.partitions or {}
+        others = sound_partitions(result.input)
         self.starts = [others.get(result.partitioner or "", f) for f in result.input.functions]
 
     @functools.cached_property

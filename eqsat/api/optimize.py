@@ -18,7 +18,7 @@ from eqsat.ir import Function, Program
 from eqsat.report import coverage
 from eqsat.report.summary import size, summary
 from eqsat.rewrite import Numerics, Rule
-from eqsat.rewrite.partitions import objection
+from eqsat.rewrite.partitions import sound_partitions
 from eqsat.rules import builtin
 from eqsat.search import greedy, memory
 from eqsat.search import optimize as search
@@ -284,10 +284,8 @@ def _best_partition(
     """Optimize XLA's partition, and any other that is cheaper as it stands than that becomes."""
     chosen, best = "XLA", memory.optimize(xla, settings)
     baseline, room = best.before, search.MEMORY_GROWTH * best.before.peak_bytes
-    others = program.partitions if settings.allows(exact=False) else None  # they split other sums
-    for name, function in (others or {}).items():
-        if objection(function, xla):
-            continue
+    others = sound_partitions(program) if settings.allows(exact=False) else {}  # sums differ
+    for name, function in others.items():
         with settings.phase("price"):
             cost = settings.price(function.body, function.donated)
         fits = cost.peak_bytes <= (settings.memory_limit or room)

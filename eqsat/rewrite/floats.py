@@ -85,5 +85,15 @@ def from_bits(bits: Value, dtype: DType) -> Value:
     return ir.Bitcast(dtype)(bits if bits.dtype is unsigned else ir.convert(bits, unsigned))
 
 
+@computed
+def sum_where(held: Value, bits: Value, axes: ir.Axes) -> Value:
+    """Each element from the one rank that holds it."""
+    term = ir.Select()(held, bits, ir.full(bits.type, 0))
+    # NCCL has no 16-bit integers, so XLA would widen them, at a cost that the search must see.
+    return ir.all_reduce(
+        ir.convert(term, ir.dtype("ui32")) if term.dtype.bits == 16 else term, axes
+    )
+
+
 def _unsigned(dtype: DType) -> DType:
     return ir.dtype(f"ui{dtype.bits}")

@@ -9,8 +9,8 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from eqsat import ir
-from eqsat.ir import Function, Value
-from eqsat.rewrite.floats import keeps_nan, regroups
+from eqsat.ir import Function, Program, Value
+from eqsat.rewrite.floats import from_bits, keeps_nan, regroups, sum_where, to_bits
 
 # Ops that eqsat does not model, and that the tests show to be split without a change of meaning.
 _SAFE_TO_SPLIT = frozenset({"stablehlo.reduce_window", "stablehlo.scatter", "stablehlo.sort"})
@@ -19,6 +19,17 @@ _SAFE_TO_SPLIT = frozenset({"stablehlo.reduce_window", "stablehlo.scatter", "sta
 class _Risk(NamedTuple):
     reason: str
     details: Hashable  # what must be the same in XLA's partition for it to run the same risk
+
+
+def sound_partitions(program: Program) -> dict[str, Function]:
+    """The other partitioners' that may stand for XLA's, if need be after a repair."""
+    sound = {}
+    for name, function in (program.partitions or {}).items():
+        if objection(function, program.main):
+            function = _with_shared_bits(function)
+        if not objection(function, program.main):
+            sound[name] = function
+    return sound
 
 
 def objection(other: Function, xla: Function) -> str | None:
@@ -56,3 +67,27 @@ def _is_filled_up(term: Value) -> bool:
     while isinstance(term.op, ir.Reshape | ir.Transpose | ir.Slice | ir.AllSlice):
         term = term.args[0]
     return isinstance(term.op, ir.Select | ir.Pad | ir.DynamicUpdateSlice)
+
+
+def _with_shared_bits(function: Function) -> Function:
+    """Where one rank shares its floats by a sum with the others' zeros, their bits are summed."""
+    body = function.body
+    while total := next(filter(_shares_one_ranks_floats, body.values), None):
+        assert isinstance(total.op, ir.AllReduce)
+        held, floats, _ = total.args[0].args
+        bits = sum_where(held, to_bits(floats), total.op.axes)
+        body = body.rewritten({total: from_bits(bits, total.dtype)})
+    return function.with_body(body)
+
+
+def _shares_one_ranks_floats(total: Value) -> bool:
+    op = total.op
+    if not isinstance(op, ir.AllReduce) or op.reducer is not ir.SUM or not total.dtype.is_float:
+        return False
+    (term,) = total.args
+    if not isinstance(term.op, ir.Select) or not isinstance(term.args[0].op, ir.Broadcast):
+        return False
+    held, _, filler = term.args
+    table = held.args[0].op
+    one_rank = isinstance(table, ir.RankTable) and table.axes == op.axes and sum(table.table) == 1
+    return one_rank and filler is ir.full(term.type, 0)

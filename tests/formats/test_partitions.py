@@ -81,6 +81,19 @@ def test_random_numbers_are_those_of_jax_jit(impl, partitioner):
     np.testing.assert_array_equal(eqsat.jit(noisy_top)(*args), jax.jit(noisy_top)(*args))
 
 
+def test_floats_that_shardy_shares_by_a_sum_keep_their_bits():
+    def largest(x):
+        return lax.top_k(x, 4)[0]
+
+    subnormals = RNG.integers(1, 1 << 22, (256, 4096), np.int32).view(np.float32)
+    x = put(subnormals, None, ("x", "y"))
+    text = jax.jit(largest).lower(x).as_text()
+    result = eqsat.optimize(text)
+    assert result.partitioner == "Shardy"
+    assert eqsat.replay(text, str(result.program), result.certificate())
+    assert np.asarray(eqsat.jit(largest)(x)).tobytes() == np.asarray(jax.jit(largest)(x)).tobytes()
+
+
 def test_a_certificate_that_starts_from_an_unsound_partition_is_refused(monkeypatch):
     args = put(normal(256, 512), ("x", "y")), jax.random.key(0, impl="rbg")
     text = jax.jit(noisy_top).lower(*args).as_text()
