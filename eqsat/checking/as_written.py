@@ -58,6 +58,7 @@ class Written(NamedTuple):
         return Job(f.body, f.mesh.size, arguments, surroundings=self.surroundings)
 
 
+@np.errstate(all="ignore")
 def compare_as_written(a: Written, b: Written, seed: int = 0) -> Verdict:
     """Raises ``Unsupported`` if XLA cannot run one of them."""
     pair, only_moved = Pair(a.function, b.function, seed), _only_moved(a.function.body)

@@ -7,6 +7,8 @@ the inputs so far have reached all of both.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from eqsat import backends
 from eqsat.backends.job import Deadlock, Endless
 from eqsat.backends.size import too_large
@@ -25,6 +27,7 @@ _RUNS_IN_A_ROUND = 12  # with more branches than this, each run forces several
 _SPARE_ITERATIONS = 1000
 
 
+@np.errstate(all="ignore")  # NaNs and overflows are among what is compared
 def compare(a: Subject, b: Subject, seed: int = 0) -> Verdict:
     if why := signatures_differ(a.function, b.function):
         return Verdict("different", why)
