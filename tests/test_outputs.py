@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import eqsat
+from eqsat.api import writing
 from eqsat.checking.verdict import Verdict
 from eqsat.cli import main
 
@@ -150,3 +151,9 @@ def test_a_reader_that_stops_early_does_not_cost_the_files(untouched):
         run.stdout.close()
         assert run.stderr.read() == b""
     assert run.returncode == 0 and "version = 1" in Path("old").read_text()
+
+
+def test_two_names_that_turn_out_to_be_one_file_leave_nothing_written(tmp_path):
+    with pytest.raises(eqsat.EqsatError, match="the same file as"):
+        writing.replace_all({f"{tmp_path}/new": b"first", f"{tmp_path}/./new": b"second"})
+    assert not list(tmp_path.glob("*new*")) and not list(tmp_path.glob(".eqsat*"))

@@ -36,9 +36,14 @@ def replace_all(contents: Mapping[File, bytes]) -> None:
     """Give each regular file its new contents or, if any one fails, none of them."""
     with contextlib.ExitStack() as temporaries, contextlib.ExitStack() as undo:
         drafts = {path: temporaries.enter_context(_draft(path, x)) for path, x in contents.items()}
+        written: dict[Hashable, File] = {}
         for number, (path, draft) in enumerate(drafts.items(), 1):
             with naming(path):
                 target = _target(path)
+                # A file system that ignores case shows two new names to be one only now.
+                if (earlier := written.get(identity(target))) is not None:
+                    raise EqsatError(f"{path}: it is the same file as {earlier}")
+                written[identity(draft)] = path
                 if not target.exists():
                     draft.replace(target)
                     undo.callback(target.unlink)
