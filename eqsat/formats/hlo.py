@@ -13,7 +13,9 @@ from typing import Any, TypeAlias
 from eqsat.errors import EqsatError, Unsupported
 from eqsat.formats import hlo_shardings, worker
 from eqsat.formats.mlir.context import OLD_JAX, ir, parse
+from eqsat.formats.mlir.context import stablehlo as stablehlo_dialect
 from eqsat.formats.mlir.frame import MlirFrame, finished
+from eqsat.formats.mlir.reader import find
 from eqsat.formats.stablehlo import module as stablehlo
 from eqsat.formats.stablehlo.shardy import attributes_of
 from eqsat.ir import Function, Program
@@ -22,10 +24,15 @@ FORMAT = "hlo"
 Tree: TypeAlias = "tuple[Tree, ...] | None"  # how tuples nest; None is an array
 
 _COUNTS = {"num_partitions": "mhlo.num_partitions", "replica_count": "mhlo.num_replicas"}
+_DROPPED = (
+    r" (erf|a(cos|sin|tan)h?|cosh|sinh)\(.*, result_accuracy=| convolution\(.*, algorithm="
+    r"| custom-call\(.*, (window|dim_labels)="
+)
 # What does not survive the conversion, or is no per-device program.
 _LEFT_ALONE = {
     r"is_scheduled=true|control-predecessors=| (bitcast|fusion)\(": "XLA has compiled it already",
     hlo_shardings.GLOBAL: "XLA has not partitioned it yet",
+    _DROPPED: "an op has an attribute that XLA drops in converting it to StableHLO",
 }
 _WANTED = "eqsat reads StableHLO, and HLO as dumped after spmd-partitioning"
 
@@ -93,6 +100,8 @@ def _read(text: str, source: str, dims: Mapping[str, int]) -> Program:
         return Program((), HloFrame(stablehlo.frame_for(()), text), False, (note,))
     module = parse(worker.call("hlo_to_stablehlo", bare), source)
     _restore(module, header, parameters)
+    if "algorithm=dot" in bare:
+        _keep_algorithms(module)
     located = "source_line=" in text or "stack_frame_id=" in text
     program = stablehlo.read_per_device(module, module.operation.get_asm(), dims, located)
     assert isinstance(program.frame, MlirFrame)
@@ -125,6 +134,19 @@ def _restore(module: Any, header: str, parameters: Sequence[Tree]) -> None:
             if path in donated:
                 named["jax.buffer_donor"] = ir.BoolAttr.get(True)
         main.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, arguments)))
+
+
+def _keep_algorithms(module: Any) -> None:
+    """XLA makes a plain product a ``dot``, but only reads the algorithm of a ``dot_general``."""
+    for op in find(module, lambda op: op.name == "stablehlo.dot" and "algorithm" in op.attributes):
+        attributes = {name: op.attributes[name] for name in op.attributes}
+        attributes["dot_dimension_numbers"] = stablehlo_dialect.DotDimensionNumbers.get(
+            [], [], [op.operands[0].type.rank - 1], [0], module.context
+        )
+        with ir.InsertionPoint(op), op.location:
+            general = "stablehlo.dot_general", [op.result.type], list(op.operands), attributes
+            op.result.replace_all_uses_with(ir.Operation.create(*general).result)
+        op.erase()
 
 
 def _nest(main: Any, parameters: Sequence[Tree], result: Tree) -> None:

@@ -22,8 +22,9 @@ from eqsat.formats import hlo_groups
 
 _hlo = import_module("jaxlib._hlo" if find_spec("jaxlib._hlo") else "jaxlib._jax")
 _H100 = b'device_description_str: "NVIDIA H100 80GB HBM3"\n'
-_CONSTANT = re.compile(r" constant\((?:[^()]++|\([^()]*+\))*+")
-_MINUS_ZERO = re.compile(r"-0(?![\w.])")
+# Parentheses nest in a tuple, a complex number and the payload of a NaN.
+_CONSTANT = re.compile(r" constant\(" + r"(?:[^()]++|\(" * 4 + r"[^()]*+" + r"\))*+" * 4)
+_MINUS_ZERO = re.compile(r"(?<![\w.])-0(?![\w.])")
 _RUN_SECONDS = 120
 _PARTITIONING = "spmd-partitioner"  # a pipeline, which also holds what must run before
 

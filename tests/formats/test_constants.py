@@ -185,3 +185,10 @@ def test_a_converted_nan_has_the_payload_that_xla_gives_it(source, bits, target)
         for x in (text, rewritten(eqsat.load(text)))
     )
     assert found == expected
+
+
+def test_a_complex_constant_keeps_minus_zero_beside_a_nan_through_hlo():
+    elements = "dense<[(0x7FC00123,-0.000000e+00), (-0.000000e+00,1.401300e-45)]>"
+    kind = "tensor<2xcomplex<f32>>"
+    text = one_op(f"stablehlo.constant {elements} : {kind}", kind)
+    assert elements in str(eqsat.convert(str(eqsat.convert(text, "hlo")), "stablehlo"))

@@ -9,6 +9,7 @@ import pytest
 
 import eqsat
 from eqsat import EqsatError
+from eqsat.formats.mlir.context import OLD_JAX
 
 HLO = (Path(__file__).parents[2] / "examples/scaled_sums.hlo").read_text().replace("512,256", "4,2")
 SUM = HLO[HLO.index("sum {") : HLO.index("ENTRY")]
@@ -146,6 +147,33 @@ ENTRY main {{
 def test_a_train_step_among_xlas_benchmarks_is_read(shared):
     program = eqsat.load(shared / "upstream/xla_benchmarks/hlo_llama31_405b_bf16_16x8.hlo")
     assert program.whole and eqsat.price(program).collectives > 0
+
+
+@pytest.mark.parametrize(
+    ("op", "attribute"),
+    [
+        (
+            "dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+            "algorithm=dot_f32_f32_f32",
+        ),
+        pytest.param(
+            "convolution(x, x), dim_labels=bf_io->bf",
+            "algorithm=dot_f32_f32_f32",
+            marks=pytest.mark.skipif(OLD_JAX, reason="this XLA has none for a convolution"),
+        ),
+        ("erf(x)", "result_accuracy={mode=highest}"),
+        ("tanh(x)", "result_accuracy={mode=highest}"),
+        ('custom-call(x, x), custom_call_target="conv"', "window={size=3}"),
+    ],
+)
+def test_attributes_that_decide_an_ops_result_are_kept_beside_a_rewrite(op, attribute):
+    text = HLO.replace("4,2", "4,4").replace(
+        "ROOT total", f"z = f32[4,4] {op}, {attribute}\n total"
+    )
+    text = text.rstrip().removesuffix("}") + "ROOT both = f32[4,4] add(total, z)\n}"
+    result = eqsat.optimize(text, cost="bytes")
+    assert attribute in str(result.program)
+    assert result.changed or "XLA drops" in result.notes[0]
 
 
 DUMP = """import jax, jax.numpy as jnp, numpy as np

@@ -1,5 +1,8 @@
 """A partition is used only if it means what the global program means."""
 
+import functools
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -136,6 +139,15 @@ def test_a_partition_may_take_only_the_risks_that_xla_takes(arguments, reason):
 )
 def test_a_partition_may_add_harmless_reductions(arguments):
     assert objection(reduced(*arguments), reduced(arguments[0], None)) is None
+
+
+@pytest.mark.parametrize("shape", [(16, 16), (4, 16, 16)], ids=["matrices", "a batch"])
+def test_the_algorithm_of_a_product_is_never_lost_in_partitioning(shape):
+    product = functools.partial(jnp.matmul, precision=lax.DotAlgorithmPreset.BF16_BF16_F32_X3)
+    x = put(normal(*shape), "x", "y")
+    program = eqsat.load(jax.jit(product).lower(x, x))
+    written = replace(program.frame, text=None).write(program.functions)
+    assert "num_primitive_operations = 3" in written and program.whole == (len(shape) == 3)
 
 
 def test_an_op_that_the_callers_python_partitions_is_left_to_jax():

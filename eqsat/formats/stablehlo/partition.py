@@ -46,6 +46,8 @@ def partition(
     if not partitioners:
         raise Unsupported("Shardy aborts while propagating its shardings")
     module = parse(text, "the module")
+    if "algorithm" in text and find(module, _loses_algorithm):
+        raise Unsupported("XLA's partitioner drops the algorithm of a product of matrices")
     run_passes(module, _PROPAGATE)
     main = ir.SymbolTable(module.operation)["main"]
     kind = main.attributes["function_type"].value
@@ -82,6 +84,13 @@ def partition(
     for op in called:
         _list_groups(op, ir.SymbolTable(local.operation))
     return Partitions(function, symbols(called), others, tuple(notes))
+
+
+def _loses_algorithm(op: Any) -> bool:
+    """On its way to the partitioner such a product becomes a ``dot``, which has none."""
+    if op.name != "stablehlo.dot_general" or "algorithm" not in op.attributes:
+        return False
+    return all(operand.type.rank <= 2 for operand in op.operands)
 
 
 def _list_groups(function: Any, table: Any) -> None:
