@@ -77,3 +77,16 @@ def test_a_file_that_exits_does_not_end_the_process(option, tmp_path):
     (path := tmp_path / "mine.py").write_text("raise SystemExit(0)\n")
     with pytest.raises(eqsat.EqsatError, match=r"mine.py:1: SystemExit"):
         eqsat.optimize(PROGRAM, **{option: path})
+
+
+@pytest.mark.parametrize("price", ["float('inf')", "float('nan')", "-5.0", "None", "1 / 0"])
+def test_a_cost_model_that_fails_only_on_large_work_gives_an_error_that_names_it(price, tmp_path):
+    (model := tmp_path / "model.py").write_text(
+        "from eqsat.cost import CostModel\n"
+        "class Model(CostModel):\n"
+        "    def time(self, work):\n"
+        f"        return {price} if getattr(work, 'wire_bytes', 0) > 1000 else 1.0\n"
+    )
+    text = "eqsat 1 mesh(x=4) def f(a: f32[4096]) { return all_reduce(a, axes=x) }"
+    with pytest.raises(eqsat.EqsatError, match=r"model\.py"):
+        eqsat.optimize(text, cost=model)

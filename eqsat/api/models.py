@@ -1,15 +1,18 @@
 """Cost models and hardware by name, and the price of a program under them."""
 
+import contextlib
 import inspect
+import math
 import os
 import runpy
 import traceback
 import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
 from eqsat.api.files import Source, load
-from eqsat.cost import Cost, CostModel, Kernel, Transfer
+from eqsat.cost import Cost, CostModel, Kernel, Transfer, Work
 from eqsat.cost.batches import price_in_format
 from eqsat.costmodels import MODELS, Hardware, Measured, Ring, profiles
 from eqsat.costmodels.ring import DEFAULT_HARDWARE
@@ -92,7 +95,7 @@ def _from_file(path: str, name: str, hardware: HardwareSource) -> CostModel:
     if not Path(path).is_file():
         raise EqsatError(f"{path}: no such file")
     module = f"{Path(path).stem}_model"
-    try:
+    with _blaming(path):
         found = [
             x
             for x in runpy.run_path(path, run_name=module).values()
@@ -104,15 +107,38 @@ def _from_file(path: str, name: str, hardware: HardwareSource) -> CostModel:
             choice = f"write {path}:NAME with one of {names}"
             raise EqsatError(f"{path}: {choice if found else 'defines no subclass of CostModel'}")
         model = _instance(chosen[0], hardware)
-        for work in (Kernel(1), Transfer(AllReduce(Mesh.of(x=2).all, Reducer.SUM), 1)):
-            if not (model.time(work) >= 0 and model.charge(work) >= 0):
-                raise ValueError("times and charges must be numbers, and not negative")
+    for method in ("time", "charge"):  # set in a way that a frozen dataclass allows too
+        object.__setattr__(model, method, _guarded(getattr(model, method), path))
+    for work in (Kernel(1), Transfer(AllReduce(Mesh.of(x=2).all, Reducer.SUM), 1)):
+        model.time(work)
+        model.charge(work)
+    return model
+
+
+def _guarded(price: Callable[[Work], float], path: str) -> Callable[[Work], float]:
+    """With a price that is negative or not finite, extraction would fail or never end."""
+
+    def checked(work: Work) -> float:
+        with _blaming(path):
+            if not 0 <= (found := price(work)) < math.inf:
+                raise ValueError(
+                    f"times and charges must be finite numbers, and not negative; one is {found}"
+                )
+        return found
+
+    return checked
+
+
+@contextlib.contextmanager
+def _blaming(path: str) -> Iterator[None]:
+    """The user's own code can fail in any way. The error then names its line."""
+    try:
+        yield
     except EqsatError:
         raise
-    except (Exception, SystemExit) as problem:  # the user's own code can fail in any way
+    except (Exception, SystemExit) as problem:
         lines = [
             f.lineno for f in traceback.extract_tb(problem.__traceback__) if f.filename == path
         ]
         place = f"{path}:{lines[-1]}" if lines else path
         raise EqsatError(f"{place}: {type(problem).__name__}: {problem}") from None
-    return model
