@@ -39,9 +39,12 @@ def convert(program: Program, format: str, mlir_opt: str | None = None) -> Progr
 
 
 def _frame(functions: tuple[Function, ...], format: str, mlir_opt: str | None) -> Frame:
+    opaque = [op for function in functions for op in opaque_ops(function.body)]
+    if any("dense_resource<" in op.attributes for op in opaque):
+        raise Unsupported(f"the elements of a dense_resource constant would be lost in {format}")
     if format == "eqs":
         return eqs.EqsFrame()
-    for op in (op for function in functions for op in opaque_ops(function.body)):
+    for op in opaque:
         ours = op.spelling.startswith(("stablehlo.", "chlo.", "mhlo.", "shape."))
         # Without the module around it, a symbol dangles and a list of replicas means other ranks.
         grouped = re.search("replica_groups|source_target_pairs", op.attributes)

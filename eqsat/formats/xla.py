@@ -194,12 +194,16 @@ def stablehlo_to_hlo(text: str, located: bool) -> str:
 
 def hlo_to_stablehlo(text: str) -> bytes:
     """MLIR bytecode. Call it in the worker: the parser aborts on some bad input."""
+    from eqsat.formats.mlir.context import OLD_JAX
+
     if elided := re.search(r"constant\(.*\{\.\.\.\}", text):  # the parser would make them up
         line = text.count("\n", 0, elided.start()) + 1
         raise ValueError(
             f"was parsing {line}:1: error: a constant's elements are left out;"
             " dump it with --xla_dump_large_constants=true"
         )
+    if OLD_JAX and re.search(r"(?<!constant)\(-?nan\(0x", text):
+        raise ValueError("this JAX would misread a complex constant whose real part is a NaN")
     text = _with_signed_zeros(hlo_groups.without_device_orders(text))
     proto = _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
     return bytes(_jax.mlir.hlo_to_stablehlo(proto))

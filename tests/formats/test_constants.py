@@ -69,6 +69,9 @@ def test_constants_pass_through_the_partitioners_bit_for_bit(dtype):
     sharded = '%a: tensor<8xf32> {sdy.sharding = #sdy.sharding<@m, [{"x"}]>}'
     text = text.replace("func.func @main()", f'sdy.mesh @m = <["x"=8]> func.func @main({sharded})')
     read = eqsat.load(text)
+    if OLD_JAX and dtype.name in ("bf16", "f32", "f64"):
+        assert not read.functions and "subnormal" in read.notes[0]
+        return
     for function in (read.main, *read.partitions.values()):
         assert data(function.body.results) == data(constants(dtype))
 
@@ -191,4 +194,16 @@ def test_a_complex_constant_keeps_minus_zero_beside_a_nan_through_hlo():
     elements = "dense<[(0x7FC00123,-0.000000e+00), (-0.000000e+00,1.401300e-45)]>"
     kind = "tensor<2xcomplex<f32>>"
     text = one_op(f"stablehlo.constant {elements} : {kind}", kind)
-    assert elements in str(eqsat.convert(str(eqsat.convert(text, "hlo")), "stablehlo"))
+    hlo = str(eqsat.convert(text, "hlo"))
+    if OLD_JAX:
+        with pytest.raises(eqsat.EqsatError, match="would misread"):
+            eqsat.load(hlo)
+    else:
+        assert elements in str(eqsat.convert(hlo, "stablehlo"))
+
+
+def test_a_constant_whose_elements_follow_the_module_is_not_converted_without_them():
+    text = one_op("stablehlo.constant dense_resource<w> : tensor<2xf32>")
+    text += '\n{-# dialect_resources: { builtin: { w: "0x040000000000803F0000803F" } } #-}'
+    with pytest.raises(eqsat.EqsatError, match="dense_resource"):
+        eqsat.convert(text, "eqs")

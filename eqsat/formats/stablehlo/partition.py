@@ -4,10 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import ml_dtypes
+import numpy as np
+
 from eqsat.errors import Unsupported
 from eqsat.formats import worker
 from eqsat.formats.mlir.context import OLD_JAX, ir, parse, run_passes
-from eqsat.formats.mlir.reader import find
+from eqsat.formats.mlir.reader import Reader, find
 from eqsat.formats.mlir.writer import matrix, spell_type
 from eqsat.formats.stablehlo import shardy
 from eqsat.formats.stablehlo.groups import replica_groups
@@ -15,6 +18,7 @@ from eqsat.formats.stablehlo.reader import StablehloReader
 from eqsat.ir import (
     Axes,
     Block,
+    Constant,
     Function,
     Mesh,
     Opaque,
@@ -48,6 +52,8 @@ def partition(
     module = parse(text, "the module")
     if "algorithm" in text and find(module, _loses_algorithm):
         raise Unsupported("XLA's partitioner drops the algorithm of a product of matrices")
+    if OLD_JAX and _has_subnormal_constant(module, mesh):
+        raise Unsupported("this JAX's partitioner would print a subnormal constant as zero")
     run_passes(module, _PROPAGATE)
     main = ir.SymbolTable(module.operation)["main"]
     kind = main.attributes["function_type"].value
@@ -91,6 +97,22 @@ def _loses_algorithm(op: Any) -> bool:
     if op.name != "stablehlo.dot_general" or "algorithm" not in op.attributes:
         return False
     return all(operand.type.rank <= 2 for operand in op.operands)
+
+
+def _has_subnormal_constant(module: Any, mesh: Mesh) -> bool:
+    """Those of f16 and fp8 do not count: they are printed as the normal f32 that they equal."""
+    reader = Reader(module, mesh, {})
+    for op in find(module, lambda op: op.name == "stablehlo.constant"):
+        type = reader.type(op.results[0].type)
+        if type.dtype.is_float and not type.dtype.overflows_easily:
+            value = reader.constant(op.attributes["value"], type)
+            if value is not None and isinstance(value.op, Constant):
+                with np.errstate(invalid="ignore"):
+                    sizes = np.abs(value.op.elements)
+                    smallest = ml_dtypes.finfo(type.dtype.numpy).smallest_normal
+                    if ((sizes > 0) & (sizes < smallest)).any():
+                        return True
+    return False
 
 
 def _list_groups(function: Any, table: Any) -> None:
