@@ -52,5 +52,7 @@ def _unpriced(program: Program) -> list[str]:
 
 def _hides_work(op: Opaque, operands: Iterable[Type]) -> bool:
     """A call that was not inlined, a collective that is not modelled, or an op on buffers."""
+    if op.spelling.startswith("bufferization."):  # it has a tensor of the buffer's size
+        return False
     on_buffers = any(type.foreign.startswith("memref") for type in operands)
     return op.spelling == "func.call" or bool(_GROUPS.search(op.attributes)) or on_buffers
