@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from eqsat import ir
-from eqsat.ir import DType, Value
+from eqsat.ir import Block, DType, Value
 from eqsat.rewrite.floats import computes, is_narrow
 
 MOST_NARROW_TERMS = 5  # that a rank adds in a row, in 16 bits, ahead of a sum over ranks
@@ -22,11 +22,22 @@ class Fact(enum.IntFlag):
 
     # Neither zero nor subnormal, which hardware may take for zero.
     NONZERO = enum.auto()
-    # Not made infinite by a constant, a pole or an exponential. Arguments, and the results of
-    # matrix products and unknown ops, count as finite. Sums and products do not overflow.
+    # Not made infinite in any of the ways of ``Infinity``. Arguments count as finite, and sums
+    # and products as not overflowing.
     FINITE = enum.auto()
     # With room for another term: not yet a 16-bit sum of ``MOST_NARROW_TERMS`` in a row.
     FEW_TERMS = enum.auto()
+
+
+class Infinity(enum.IntEnum):
+    """How an element may come to be infinite. Of two ways the greater counts."""
+
+    NEVER = 0
+    # By an exponential or a convert that overflows, or a division by exponentials that underflow.
+    # A matrix product ends this doubt, or each softmax would cast it on all the layers after it.
+    BY_RANGE = 1
+    # By an infinite constant, or a pole such as that of 1 / x.
+    BY_POLE = 2
 
 
 class Bounds(NamedTuple):
@@ -34,7 +45,7 @@ class Bounds(NamedTuple):
 
     least: float = 0  # magnitude
     signed: bool = True  # whether one may be below zero
-    infinite: bool = False  # whether one may be infinite, in the sense of ``Fact.FINITE``
+    infinite: Infinity = Infinity.NEVER
     additions: int = 0  # in a row and in 16 bits, with only moves and scalings between them
 
     def covers(self, other: "Bounds") -> bool:
@@ -45,6 +56,7 @@ class Bounds(NamedTuple):
 _ZERO = Bounds(signed=False)
 _BOUNDED = ir.Tanh | ir.Sine | ir.Cosine | ir.Sign
 _KNOWN: "weakref.WeakKeyDictionary[Value, Bounds]" = weakref.WeakKeyDictionary()
+_RESULTS: "weakref.WeakKeyDictionary[Value, list[Infinity]]" = weakref.WeakKeyDictionary()
 
 
 def facts(value: Value) -> int:
@@ -66,17 +78,8 @@ def shows(value: Value, fact: Fact) -> bool:
 
 def hides_infinite_factor(value: Value) -> bool:
     """Whether a region of this op multiplies by what may be infinite only through a parameter."""
-    op = value.op
-    for region in op.regions if isinstance(op, ir.While | ir.Case) else ():
-        given = value.args[len(value.args) - len(region.params) :]
-        later = op.regions[1].results if isinstance(op, ir.While) else given
-        infinite = {
-            param: x
-            for param, *options in zip(region.params, given, later, strict=True)
-            for x in options
-            if not shows(x, Fact.FINITE)
-        }
-        if not infinite:
+    for region in value.op.regions if isinstance(value.op, ir.While | ir.Case) else ():
+        if not (infinite := _infinite_params(value, region)):
             continue
         actual = ir.substitute(region.values, infinite)
         for inner in region.values:
@@ -86,6 +89,31 @@ def hides_infinite_factor(value: Value) -> bool:
             if hides_infinite_factor(actual[inner]):
                 return True
     return False
+
+
+def _infinite_params(value: Value, region: Block) -> dict[Value, Value]:
+    """For each parameter of a loop's or branch's region, an infinite value that it may be given."""
+    if isinstance(value.op, ir.While):
+        given = _worst_state(value)
+    else:
+        given = value.args[len(value.args) - len(region.params) :]
+    return {param: x for param, x in zip(region.params, given, strict=True) if bounds(x).infinite}
+
+
+def _worst_state(loop: Value) -> tuple[Value, ...]:
+    """For each part of a loop's state, its value in the iteration where it is most in doubt."""
+    assert isinstance(loop.op, ir.While)
+    body, state = loop.op.regions[1], loop.args
+    while True:
+        infinite = {p: x for p, x in zip(body.params, state, strict=True) if bounds(x).infinite}
+        actual = ir.substitute(body.values, infinite)
+        later = tuple(
+            actual[result] if bounds(actual[result]).infinite > bounds(x).infinite else x
+            for x, result in zip(state, body.results, strict=True)
+        )
+        if later == state:
+            return state
+        state = later
 
 
 def bounds(value: Value) -> Bounds:
@@ -117,8 +145,8 @@ def _derived(value: Value, xs: Sequence[Bounds]) -> Bounds:
         if isinstance(whole.op, ir.Batch):
             return bounds(whole.op.each(whole.args[op.index]))
         if isinstance(whole.op, ir.While | ir.Case):
-            return Bounds(infinite=_may_give_infinity(whole, op.index))
-        return bounds(whole.args[op.index]) if isinstance(whole.op, ir.Barrier) else Bounds()
+            return Bounds(infinite=_infinities(whole)[op.index])
+        return bounds(whole.args[op.index]) if isinstance(whole.op, ir.Barrier) else xs[0]
     if isinstance(op, ir.Maximum):
         return _maximum(xs)
     if isinstance(op, ir.Clamp):
@@ -127,8 +155,11 @@ def _derived(value: Value, xs: Sequence[Bounds]) -> Bounds:
         source = value.args[0].dtype
         if op.dtype.is_float or op.dtype.holds(source):
             overflows = op.dtype.overflows_easily and not op.dtype.holds(source)
-            return Bounds(xs[0].least, xs[0].signed, xs[0].infinite or overflows)
+            by_range = Infinity.BY_RANGE if overflows else Infinity.NEVER
+            return Bounds(xs[0].least, xs[0].signed, max(xs[0].infinite, by_range))
         return Bounds()
+    if isinstance(op, ir.Bitcast):
+        return Bounds(infinite=Infinity.BY_POLE) if value.dtype.is_float else Bounds()
     if computes(op) and value.dtype.is_float:
         return _arithmetic(value, xs)._replace(additions=_additions(value, xs))
     if computes(op):
@@ -141,14 +172,27 @@ def _derived(value: Value, xs: Sequence[Bounds]) -> Bounds:
         return xs[0]
     if isinstance(op, ir.DynamicUpdateSlice):
         return _either(xs[:2])
-    return _either(xs[1:]) if isinstance(op, ir.Select) else Bounds()
+    if isinstance(op, ir.Select):
+        return _either(xs[1:])
+    # An op that is not modelled, such as a sort, is taken to pass infinities on and to make none.
+    return Bounds(infinite=max((x.infinite for x in xs), default=Infinity.NEVER))
 
 
-def _may_give_infinity(value: Value, part: int) -> bool:
-    """Whether a loop or branch makes an infinity for that result, or is given any."""
+def _infinities(value: Value) -> list[Infinity]:
+    """Of each result of a loop or a branch."""
     assert isinstance(value.op, ir.Nested)
-    regions = value.op.regions[1:] if isinstance(value.op, ir.While) else value.op.regions
-    return any(bounds(x).infinite for x in (*value.args, *(r.results[part] for r in regions)))
+    if value not in _RESULTS:
+        if isinstance(value.op, ir.While):
+            options = [_worst_state(value)]
+        else:
+            options = [_results(region, value) for region in value.op.regions]
+        _RESULTS[value] = [max(bounds(x).infinite for x in xs) for xs in zip(*options, strict=True)]
+    return _RESULTS[value]
+
+
+def _results(branch: Block, case: Value) -> tuple[Value, ...]:
+    actual = ir.substitute(branch.values, _infinite_params(case, branch))
+    return tuple(actual[x] for x in branch.results)
 
 
 def _additions(value: Value, xs: Sequence[Bounds]) -> int:
@@ -164,7 +208,7 @@ def _arithmetic(value: Value, xs: Sequence[Bounds]) -> Bounds:
     _, signed, infinite, _ = _either(xs)
     match op:
         case ir.Bilinear():
-            return Bounds()
+            return Bounds(infinite=_pole_if(infinite is Infinity.BY_POLE))
         case ir.Add() if not signed:
             return Bounds(max(x.least, y.least), False, infinite)
         case ir.Reduce(reducer=ir.SUM) | ir.Reducing(reducer=ir.SUM) if not signed:
@@ -175,7 +219,7 @@ def _arithmetic(value: Value, xs: Sequence[Bounds]) -> Bounds:
             least = x.least * y.least if x.least and y.least else 0
             return Bounds(least, signed and not square, infinite)
         case ir.Divide():
-            return Bounds(0, signed, x.infinite or not y.least)
+            return Bounds(0, signed, max(x.infinite, _at_zero(y)))
         case ir.Minimum():
             return _either(xs)
         case ir.Negate() | ir.Abs():
@@ -183,18 +227,31 @@ def _arithmetic(value: Value, xs: Sequence[Bounds]) -> Bounds:
         case ir.Sqrt():
             return Bounds(math.sqrt(x.least), False, infinite)
         case ir.Rsqrt():
-            return Bounds(0, False, not x.least)
+            return Bounds(0, False, _at_zero(x))
         case ir.Log():
-            return Bounds(infinite=infinite or not x.least)
+            return Bounds(infinite=max(infinite, _at_zero(x)))
         case ir.LogPlusOne():
-            return Bounds(infinite=infinite or signed)
+            return Bounds(infinite=max(infinite, _pole_if(signed)))
         case ir.Exponential():
-            return Bounds(0, False, True)
+            return Bounds(0, False, Infinity.BY_RANGE)
         case ir.Logistic():
             return _ZERO
-        case ir.ExponentialMinusOne() | ir.Power() | ir.OpaqueElementwise():
-            return Bounds(infinite=True)
-    return Bounds(infinite=infinite and not isinstance(op, _BOUNDED))
+        case ir.ExponentialMinusOne():
+            return Bounds(infinite=Infinity.BY_RANGE)
+        case ir.Power() | ir.OpaqueElementwise():
+            return Bounds(infinite=Infinity.BY_POLE)
+    return Bounds() if isinstance(op, _BOUNDED) else Bounds(infinite=infinite)
+
+
+def _at_zero(x: Bounds) -> Infinity:
+    """For a function of ``x`` that has a pole at zero."""
+    if x.least:
+        return Infinity.NEVER
+    return Infinity.BY_RANGE if x.infinite is Infinity.BY_RANGE and not x.signed else Infinity.BY_POLE
+
+
+def _pole_if(possible: bool) -> Infinity:
+    return Infinity.BY_POLE if possible else Infinity.NEVER
 
 
 def _constant(op: ir.Constant) -> Bounds:
@@ -203,7 +260,7 @@ def _constant(op: ir.Constant) -> Bounds:
     with np.errstate(invalid="ignore"):
         elements = op.elements.astype(np.float64)
     least = 0 if np.isnan(elements).any() else float(abs(elements).min())
-    return Bounds(least, bool((elements < 0).any()), bool(np.isinf(elements).any()))
+    return Bounds(least, bool((elements < 0).any()), _pole_if(np.isinf(elements).any()))
 
 
 def _maximum(xs: Sequence[Bounds]) -> Bounds:
@@ -216,4 +273,4 @@ def _maximum(xs: Sequence[Bounds]) -> Bounds:
 def _either(xs: Iterable[Bounds]) -> Bounds:
     """For a value each of whose elements comes from one of these."""
     least, signed, infinite, additions = zip(*xs, strict=True)
-    return Bounds(min(least), any(signed), any(infinite), max(additions))
+    return Bounds(min(least), any(signed), max(infinite), max(additions))
