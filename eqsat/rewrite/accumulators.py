@@ -1,12 +1,64 @@
-"""What a part of a loop's state needs if it is to be summed over ranks after the loop."""
+"""Which parts of a loop's state can be summed over ranks after the loop, and in what type."""
 
 from collections.abc import Iterable
 
 from eqsat import ir
 from eqsat.ir import F32, Block, Value, While
 from eqsat.ir.loops import counter
-from eqsat.rewrite.facts import Fact, shows
-from eqsat.rewrite.floats import computes, is_narrow
+from eqsat.rewrite.facts import MOST_NARROW_TERMS, Fact, shows
+from eqsat.rewrite.floats import computes, is_narrow, regroups
+
+
+def isolated(condition: Block, body: Block) -> list[int]:
+    """The parts of the state that change, and on which nothing but their own next value depends."""
+    depends = {x: 1 << i for i, x in enumerate(body.params)}
+    for value in body.values:
+        if value not in depends:
+            depends[value] = 0
+            for x in value.args:
+                depends[value] |= depends[x]
+    seen = 0
+    for i, root in enumerate(body.results + body.effects):
+        seen |= depends[root] & ~(1 << i)
+    tested = set(ir.walk(condition.roots))
+    return [
+        i
+        for i, (param, result) in enumerate(zip(body.params, body.results, strict=True))
+        if not seen >> i & 1 and param is not result and condition.params[i] not in tested
+    ]
+
+
+def sunk_by_xla(op: ir.Op) -> dict[int, Value]:
+    """The parts of a loop's state to which it only adds an all_reduce, each with that all_reduce.
+
+    XLA's GPU pipeline moves those out of the loop by itself.
+    """
+    if not isinstance(op, While):
+        return {}
+    body, found = op.regions[1], {}
+    for i in isolated(*op.regions):
+        param, result = body.params[i], body.results[i]
+        if result.op == ir.Add() and param in result.args:
+            term = result.args[result.args[0] is param]
+            while isinstance(term.op, ir.Reshape | ir.Transpose | ir.Convert | ir.Slice):
+                term = term.args[0]
+            if isinstance(term.op, ir.Get) and isinstance(batch := term.args[0].op, ir.Batch):
+                term = batch.each(term.args[0].args[term.op.index])
+            if isinstance(term.op, ir.AllReduce):
+                found[i] = term
+    return found
+
+
+def sunk_narrowly_by_xla(loop: Value) -> set[int]:
+    """Those of them that each rank then adds up in 16 bits: half the bytes, and a larger error."""
+    return {i for i in sunk_by_xla(loop.op) if is_narrow(loop.args[i].dtype)}
+
+
+def adds_few_terms(loop: Value, part: int) -> bool:
+    """Whether the loop is so short that a rank may add up this part in its own narrow type."""
+    counted = counter(loop)
+    short = counted is not None and counted.trips <= MOST_NARROW_TERMS
+    return short and regroups(ir.SUM, loop.args[part].dtype)
 
 
 def may_sum_first_state(loop: Value, part: int) -> bool:

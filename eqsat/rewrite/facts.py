@@ -247,7 +247,9 @@ def _at_zero(x: Bounds) -> Infinity:
     """For a function of ``x`` that has a pole at zero."""
     if x.least:
         return Infinity.NEVER
-    return Infinity.BY_RANGE if x.infinite is Infinity.BY_RANGE and not x.signed else Infinity.BY_POLE
+    return (
+        Infinity.BY_RANGE if x.infinite is Infinity.BY_RANGE and not x.signed else Infinity.BY_POLE
+    )
 
 
 def _pole_if(possible: bool) -> Infinity:
@@ -260,7 +262,7 @@ def _constant(op: ir.Constant) -> Bounds:
     with np.errstate(invalid="ignore"):
         elements = op.elements.astype(np.float64)
     least = 0 if np.isnan(elements).any() else float(abs(elements).min())
-    return Bounds(least, bool((elements < 0).any()), _pole_if(np.isinf(elements).any()))
+    return Bounds(least, bool((elements < 0).any()), _pole_if(bool(np.isinf(elements).any())))
 
 
 def _maximum(xs: Sequence[Bounds]) -> Bounds:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from eqsat import ir
 from eqsat.ir import Function, Program, Value
+from eqsat.rewrite.accumulators import sunk_narrowly_by_xla
 from eqsat.rewrite.floats import from_bits, keeps_nan, regroups, sum_where, to_bits
 
 # Ops that eqsat does not model, and that the tests show to be split without a change of meaning.
@@ -48,6 +49,8 @@ def _risk(value: Value) -> _Risk | None:
         # A block of `rng_bit_generator`, for one, is not what it draws for a smaller shape.
         reason = f"it splits {op.spelling} in another way than XLA"
         return _Risk(reason, (op.spelling, value.head.operands, op.results))
+    if narrow := sunk_narrowly_by_xla(value):
+        return _Risk("it has a loop whose sum over ranks XLA would sink in 16 bits", len(narrow))
     if not isinstance(op, ir.Reducing):
         return None
     what = f"it reduces {value.dtype} over ranks by {op.reducer}"

@@ -1,10 +1,11 @@
 """Moves across the boundary of a loop. Each keeps every rank in the same collectives."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from eqsat import ir
+from eqsat.cost.price import trips
 from eqsat.errors import IllTyped
 from eqsat.ir import Axes, Block, Function, Value, While
 from eqsat.ir.loops import counter, invariants
@@ -19,17 +20,24 @@ _ATTEMPTS = 3
 T = TypeVar("T")
 
 
-def sink(function: Function, loop: Value, settings: Settings) -> Iterator[Sunk]:
-    """Reduce accumulators once after the loop, not each term in it; if not all, the smaller."""
+def sink(
+    function: Function, loop: Value, settings: Settings, leave: Container[int] = ()
+) -> Iterator[Sunk]:
+    """Reduce accumulators once after the loop, not each term in it; if not all, the smaller.
+
+    The parts of the state in ``leave`` stay as they are.
+    """
     op, block, settings = _while(loop), function.body, settings.inside(loop)
     masks, decision = op.inside([x.varies for x in loop.args])
     condition, body = op.regions[0], op.regions[1].assuming(masks)
     sums = {v.op.axes: None for v in body.values if isinstance(v.op, ir.AllReduce)}
-    isolated = [i for i in _isolated(condition, body) if ir.SUM.accepts(body.params[i].dtype)]
-    isolated = [i for i in isolated if accumulators.may_sum_first_state(loop, i)]
-    if settings.combines:  # XLA sinks these itself in their own type, which moves half the bytes
-        narrow = (i for i in plain_accumulators(op) if accumulators.is_narrow_accumulator(body, i))
-        isolated = sorted(set(isolated).difference(narrow))
+    isolated = [
+        i
+        for i in accumulators.isolated(condition, body)
+        if i not in leave
+        and ir.SUM.accepts(body.params[i].dtype)
+        and accumulators.may_sum_first_state(loop, i)
+    ]
     for axes in sums:
         candidates = [i for i in isolated if not (masks[i] | decision) & axes.mask]
         if not settings.allows(exact=False):  # adding the other ranks' zeros loses a zero's sign
@@ -123,21 +131,15 @@ def peel(function: Function, loop: Value, settings: Settings) -> Iterator[Peeled
     yield Peeled(block, _replaced(block, loop, new, body.inline(state)), loop)
 
 
-def plain_accumulators(op: ir.Nested) -> set[int]:
-    """The parts of a loop's state to which it only adds an all_reduce. XLA sinks those itself."""
-    if not isinstance(op, While):
-        return set()
-    body, found = op.regions[1], set()
-    for i in _isolated(*op.regions):
-        param, result = body.params[i], body.results[i]
-        if result.op == ir.Add() and param in result.args:
-            term = result.args[result.args[0] is param]
-            while isinstance(term.op, ir.Reshape | ir.Transpose | ir.Convert | ir.Slice):
-                term = term.args[0]
-            launch = term.args[0].op if isinstance(term.op, ir.Get) else term.op
-            if isinstance(launch.each if isinstance(launch, ir.Batch) else launch, ir.AllReduce):
-                found.add(i)
-    return found
+def saved_by_xla(block: Block, settings: Settings) -> float:
+    """How much of a block's price XLA saves by moving all_reduces out of its loops."""
+    saved = 0.0
+    for loop in block.values:
+        for total in accumulators.sunk_by_xla(loop.op).values():
+            terms = ir.parameters([total.type])
+            once = settings.price(Block(terms, (total.op(*terms),)), frozenset())
+            saved += (trips(loop) - 1) * once.objective
+    return saved
 
 
 def _while(loop: Value) -> While:
@@ -148,25 +150,6 @@ def _while(loop: Value) -> While:
 def _mask(value: Value) -> int:
     op = value.op.each if isinstance(value.op, ir.Batch) else value.op
     return op.axes.mask if isinstance(op, ir.Collective) else 0
-
-
-def _isolated(condition: Block, body: Block) -> list[int]:
-    """The parts of the state that change, and on which nothing but their own next value depends."""
-    depends = {x: 1 << i for i, x in enumerate(body.params)}
-    for value in body.values:
-        if value not in depends:
-            depends[value] = 0
-            for x in value.args:
-                depends[value] |= depends[x]
-    seen = 0
-    for i, root in enumerate(body.results + body.effects):
-        seen |= depends[root] & ~(1 << i)
-    tested = set(ir.walk(condition.roots))
-    return [
-        i
-        for i, (param, result) in enumerate(zip(body.params, body.results, strict=True))
-        if not seen >> i & 1 and param is not result and condition.params[i] not in tested
-    ]
 
 
 def _replaced(block: Block, loop: Value, new: Value, results: Sequence[Value]) -> Block:

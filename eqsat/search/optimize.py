@@ -10,6 +10,7 @@ from eqsat import ir
 from eqsat.cost import Cost, Transfer
 from eqsat.cost.batches import groups
 from eqsat.ir import Block, Function, Head, Value
+from eqsat.rewrite.accumulators import adds_few_terms, sunk_by_xla, sunk_narrowly_by_xla
 from eqsat.search import loops
 from eqsat.search.batch import batch, gather_small
 from eqsat.search.extract import Extraction, extract
@@ -21,7 +22,7 @@ from eqsat.search.settings import Settings
 MEMORY_GROWTH = 1.15  # how much more memory than the input's a result may take
 CLEAR_GAIN = 0.002  # of the objective. Anything less is within the model's error.
 _CLEAR_TRANSFER_GAIN = 0.02  # of communication, which is modelled more closely
-_MOVES = 4  # sinks for one loop: each takes one set of axes
+_SINKS = 4  # for one loop: each takes one set of axes
 _ROUNDS = 2
 _RETRIED = 2000  # e-nodes in a graph that is small enough to extract from once more
 _FURTHER_GAIN = 0.1  # a round that gains less has changed too little for another to find much
@@ -51,14 +52,26 @@ def optimize(function: Function, settings: Settings, memory: float | None = None
     with settings.phase("price"):
         before = settings.price(function.body, function.donated)
     memory = MEMORY_GROWTH * before.peak_bytes if memory is None else memory
-    search = _Search(Outcome(function, before, before), settings, memory)
+    search = _Search(Outcome(function, before, before), settings, memory, settings.combines)
     search.run()
-    return search.outcome
+    if not search.held_back:
+        return search.outcome
+    widening = _Search(Outcome(function, before, before), settings, memory, leaves_to_xla=False)
+    widening.run()
+    return min(
+        (search.outcome, widening.outcome),
+        key=lambda x: x.after.objective - loops.saved_by_xla(x.function.body, settings),
+    )
 
 
 class _Search:
-    def __init__(self, outcome: Outcome, settings: Settings, memory: float) -> None:
+    def __init__(
+        self, outcome: Outcome, settings: Settings, memory: float, leaves_to_xla: bool
+    ) -> None:
+        """``leaves_to_xla`` keeps the 16-bit accumulators that XLA sinks. eqsat's own are f32."""
         self.outcome, self.settings, self.memory = outcome, settings, memory
+        self.leaves_to_xla = leaves_to_xla
+        self.held_back = False  # whether keeping one ruled out a better body for its loop
         self._prices: dict[Block, Cost] = {}
 
     @property
@@ -66,9 +79,9 @@ class _Search:
         return self.outcome.function
 
     def run(self) -> None:
-        for move in (loops.sink, loops.hoist, loops.peel):
+        for move, times in (self._sink, _SINKS), (loops.hoist, 1), (loops.peel, 1):
             for index in range(len(self._nested())):
-                for _ in range(_MOVES if move is loops.sink else 1):
+                for _ in range(times):
                     if not self._move(move, index):
                         break
         for index in range(len(self._nested())):
@@ -85,6 +98,12 @@ class _Search:
         found = [x for x in self._nested()[index : index + 1] if isinstance(x.op, ir.While)]
         stages = (stage for loop in found for stage in move(self.function, loop, self.settings))
         return any(self._offer([stage], Counter([stage.rule])) for stage in stages)
+
+    def _sink(self, function: Function, loop: Value, settings: Settings) -> Iterator[Sunk]:
+        return loops.sink(function, loop, settings, self._left_to_xla(loop))
+
+    def _left_to_xla(self, loop: Value) -> set[int]:
+        return sunk_narrowly_by_xla(loop) if self.leaves_to_xla else set()
 
     def _space(self, function: Function, focus: frozenset[Value] | None = None) -> Space | None:
         settings = self.settings
@@ -165,14 +184,27 @@ class _Search:
                 continue
             regions = list(op.regions)
             regions[index] = inner.function.body.assuming([ir.EVERYWHERE] * len(region.params))
-            changed = op.with_regions(*regions)
-            if loops.plain_accumulators(op) - loops.plain_accumulators(changed):
-                continue  # too large to sink here, but this would keep the compiler from doing so
-            new = changed(*value.args)
+            new = op.with_regions(*regions)(*value.args)
+            if lost := sunk_by_xla(op).keys() - sunk_by_xla(new.op):
+                self.held_back |= bool(lost & self._left_to_xla(value))
+                continue  # it was not sunk here, and this would keep XLA from sinking it
             stage = Inside(block, block.rewritten({value: new}), value, index, tuple(inner.stages))
+            made = sunk_narrowly_by_xla(new) - sunk_narrowly_by_xla(value)
+            # XLA goes on to sink them out of the loops around this one, which adds more terms.
+            if any(self.settings.in_loop or not adds_few_terms(new, i) for i in made):
+                self._offer_widened(stage, new, inner.rules)
+                return
             # The region was clearly better. A branch that is not the dearest costs nothing here.
             if self._offer([stage], inner.rules, gain=-1e-9):
                 value = new
+
+    def _offer_widened(self, stage: Inside, loop: Value, rules: Counter[str]) -> None:
+        """A new body whose sums XLA would sink in 16 bits is taken only with them sunk in f32."""
+        given = sunk_narrowly_by_xla(stage.at)
+        made = sunk_narrowly_by_xla(loop) - given
+        for sunk in loops.sink(self.function.with_body(stage.after), loop, self.settings, given):
+            if made <= set(sunk.parts) and self._offer([stage, sunk], rules + Counter([sunk.rule])):
+                return
 
     def _batch(self) -> None:
         block = self.function.body

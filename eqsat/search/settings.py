@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from eqsat.cost import Cost, CostModel
 from eqsat.cost.batches import price_in_format
-from eqsat.ir import Block, Value
+from eqsat.ir import Block, Value, While
 from eqsat.rewrite import Instance, Numerics, Rule
 from eqsat.rewrite.facts import Fact, hides_infinite_factor
 
@@ -33,6 +33,7 @@ class Settings:
     progress: Callable[[str], None] | None = field(default=None, compare=False)
     memory_limit: float | None = None  # bytes
     finite_params: bool = True  # whether the function's parameters are taken to be finite
+    in_loop: bool = False  # whether the function is a region of a loop, or lies in one
     # E-graphs by all that went into them. Copies of the settings share them, whatever their model.
     spaces: dict[tuple[Any, ...], "Space"] = field(default_factory=dict, compare=False, repr=False)
     saturate_again: bool = True  # whether rounds after the first may make new e-graphs
@@ -54,7 +55,11 @@ class Settings:
 
     def inside(self, value: Value) -> "Settings":
         """For the regions of an op."""
-        return replace(self, finite_params=False) if hides_infinite_factor(value) else self
+        return replace(
+            self,
+            finite_params=self.finite_params and not hides_infinite_factor(value),
+            in_loop=self.in_loop or isinstance(value.op, While),
+        )
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:

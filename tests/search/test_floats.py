@@ -13,6 +13,7 @@ MESH = ir.Mesh.of(d=8)
 D = MESH["d"]
 ROWS = ir.Take((1,), (0,), (), (), (0,), 1, (1, 32))
 ORIGIN = ir.full(ir.Type((), ir.I32), 0)
+BF16 = ir.dtype("bf16")
 FLOATS = "f64", "f32", "bf16", "f16"
 X, SAME = "f32[16,32]", "f32[16,32] replicated"
 
@@ -119,6 +120,33 @@ def test_a_division_crosses_a_sum_only_if_the_divisor_cannot_be_zero(scaled, mov
     assert len(sums(result.program)) == (1 if moves else 2)
 
 
+def through_bits(x):
+    return ir.Bitcast(ir.F32)(ir.Bitcast(ir.I32)(x))
+
+
+@pytest.mark.parametrize(
+    ("factor", "left"),
+    [
+        (lambda w: ir.Rsqrt()(w) @ ir.transpose(w, (1, 0)) @ w, 2),
+        (lambda w: through_bits(ir.Rsqrt()(w)), 2),
+        (lambda w: loop(3, lambda a, b: (b, ir.Rsqrt()(a)), w, w)[0], 2),
+        (lambda w: ir.Exponential()(w) / ir.Exponential()(-w) @ ir.transpose(w, (1, 0)) @ w, 1),
+    ],
+    ids=["product", "bitcast", "other part of a loop", "softmax"],
+)
+def test_a_pole_keeps_a_factor_outside_a_sum_through_other_ops(factor, left):
+    result = optimized(lambda x, y, w: all_reduce(x, D) * factor(w) + all_reduce(y, D), X, X, SAME)
+    assert len(sums(result.program)) == left
+
+
+def test_a_pole_reaches_a_factor_through_other_parts_of_a_loops_state():
+    def step(total, x, w, next_w):
+        return total + all_reduce(x, D) * w, x * x, next_w, ir.Rsqrt()(next_w)
+
+    result = optimized(lambda x, w: loop(4, step, ir.full(x.type, 0), x, w, w)[0], X, SAME)
+    assert sums(result.program) == ["all_reduce*"]
+
+
 def test_a_factor_that_enters_a_loop_infinite_stays_outside_its_sums():
     def step(s, x, w):
         return ir.Tanh()(all_reduce(x + s, D) * w + all_reduce(x * s, D)), x, w
@@ -204,6 +232,41 @@ def test_a_sum_that_leaves_a_bf16_loop_accumulates_in_f32():
     (total,) = (x for x in result.program.main.body.values if isinstance(x.op, ir.Reducing))
     assert total.dtype is ir.F32 and sums(result.program) == ["all_reduce"]
     assert eqsat.replay(result.input, str(result.program), result.certificate())
+
+
+def carried(program):
+    """The types of the matrices in the state of the program's loop."""
+    (repeated,) = (x for x in program.main.body.values if isinstance(x.op, ir.While))
+    return [x.dtype for x in repeated.args if x.shape]
+
+
+@pytest.mark.parametrize(
+    ("trips", "left", "dtype"), [(5, "all_reduce*", BF16), (6, "all_reduce", ir.F32)]
+)
+def test_a_new_sum_in_a_bf16_loop_is_left_for_xla_to_sink_only_if_it_is_short(trips, left, dtype):
+    def step(total, x):
+        whole = all_gather(x, D, 0)
+        return total + ir.transpose(whole, (1, 0)) @ whole, ir.Tanh()(x)
+
+    zeros = ir.full(ir.Type((32, 32), BF16), 0)
+    result = optimized(lambda x: loop(trips, step, zeros, x)[0], "bf16[512,32]")
+    assert sums(result.program) == [left] and carried(result.program)[0] is dtype
+    assert eqsat.replay(result.input, str(result.program), result.certificate())
+
+
+@pytest.mark.parametrize(("repeats_work", "dtype"), [(False, BF16), (True, ir.F32)])
+def test_a_bf16_sum_that_xla_sinks_is_widened_only_for_a_better_loop_body(repeats_work, dtype):
+    mesh = ir.Mesh.of(a=4, b=2)
+
+    def step(total, x):
+        rows = all_gather(x, mesh["a"], 0) if repeats_work else x
+        y = ir.Tanh()(rows)
+        return total + all_reduce(ir.transpose(y, (1, 0)) @ y, mesh["b"]), x * x
+
+    zeros = ir.full(ir.Type((4096, 4096), BF16), 0)
+    given = program(mesh, "bf16[4096,4096]")(lambda x: loop(4, step, zeros, x)[0])
+    result = eqsat.optimize(given, memory_limit="8GiB")
+    assert carried(result.program)[0] is dtype
 
 
 def test_sparse_bf16_updates_are_gathered_and_added_in_f32():
