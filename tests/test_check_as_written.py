@@ -82,3 +82,12 @@ def test_rounding_in_a_narrow_type_is_no_difference_on_xla():
     a = manual(lambda x: product(x, lambda x, y: lax.psum(x, "x") + lax.psum(y, "x")))
     b = manual(lambda x: product(x, lambda x, y: lax.psum(x + y, "x")))
     assert eqsat.check(a, b).reason.endswith("so do the files as written, on XLA")
+
+
+def test_the_ops_that_only_a_partition_holds_are_run():
+    def largest(function):
+        return lowered(lambda x: lax.top_k(jnp.sinh(function(x)), 2)[0])
+
+    assert eqsat.check(largest(lambda x: x + x), largest(lambda x: x * 2))
+    verdict = check_as_read(largest(lambda x: jnp.clip(x, -50, 50)), largest(lambda x: x))
+    assert verdict.outcome == "different"

@@ -17,6 +17,11 @@ T = TypeVar("T")
 Held: TypeAlias = dict[int, Array]  # a tensor on each active rank of this process
 
 MAX_ITERATIONS = 100_000  # of all the loops in one run
+# XLA's partitions hold these. The reader allows that they have an effect, and they have none.
+_WITHOUT_EFFECT = frozenset(
+    f"mhlo.{name}"
+    for name in ["acos", "acosh", "asin", "asinh", "atanh", "cosh", "mulhi", "sinh", "topk"]
+)
 
 
 class Interpreter:
@@ -82,7 +87,7 @@ class Interpreter:
                 return self.loop(op, xs, active)
             case ir.Case():
                 return self.branch(op, xs, active)
-            case ir.Opaque() if op.effectful:
+            case ir.Opaque() if op.effectful and op.spelling not in _WITHOUT_EFFECT:
                 return self.effect(op, value, xs, active)
             case ir.Opaque() | ir.OpaqueElementwise():
                 return self.opaque(value.head, xs, active)
