@@ -88,13 +88,17 @@ def test_floats_that_shardy_shares_by_a_sum_keep_their_bits():
     def largest(x):
         return lax.top_k(x, 4)[0]
 
-    subnormals = RNG.integers(1, 1 << 22, (256, 4096), np.int32).view(np.float32)
-    x = put(subnormals, None, ("x", "y"))
-    text = jax.jit(largest).lower(x).as_text()
-    result = eqsat.optimize(text)
+    subnormals = RNG.integers(1, 1 << 22, (64, 4096), np.int32).view(np.float32)
+    line = jax.sharding.Mesh(jax.devices(), ("x",))
+    x = jax.device_put(subnormals, jax.NamedSharding(line, P(None, "x")))
+    whole = {"out_shardings": jax.NamedSharding(line, P())}
+    text = jax.jit(largest, **whole).lower(x).as_text()
+    result = eqsat.optimize(text, cost="bytes")
     assert result.partitioner == "Shardy"
     assert eqsat.replay(text, str(result.program), result.certificate())
-    assert np.asarray(eqsat.jit(largest)(x)).tobytes() == np.asarray(jax.jit(largest)(x)).tobytes()
+    ours = np.asarray(eqsat.jit(largest, **whole, cost="bytes")(x))
+    theirs = np.asarray(jax.jit(largest, **whole)(x))
+    assert ours.tobytes() == theirs.tobytes() and ours.view(np.int32).all()
 
 
 def test_a_certificate_that_starts_from_an_unsound_partition_is_refused(monkeypatch):
@@ -103,7 +107,8 @@ def test_a_certificate_that_starts_from_an_unsound_partition_is_refused(monkeypa
     with monkeypatch.context() as patch:
         patch.setattr(partitions, "_risk", lambda value: None)
         result = eqsat.optimize(text)
-    verdict = eqsat.replay(text, str(result.program), result.certificate())
+        certificate = result.certificate()
+    verdict = eqsat.replay(text, str(result.program), certificate)
     assert result.partitioner == "Shardy" and not verdict
     assert "unsound" in str(verdict) and "rng_bit_generator" in str(verdict)
 
