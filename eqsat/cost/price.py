@@ -13,6 +13,7 @@ from eqsat.ir import Block, Value
 from eqsat.ir.loops import counter
 
 UNKNOWN_TRIPS = 8  # for a loop that does not count its iterations
+_MOST_RUNS = 1 << 128  # of one op. The trips of nested loops multiply, and must fit in a float.
 
 
 class _Plan(NamedTuple):
@@ -98,7 +99,7 @@ def _nested(value: Value, model: CostModel) -> _Run:
         return max(runs, key=lambda run: _charge(run.work, model))
     times, work = trips(value), runs[0].work + runs[1].work
     overlapped = times * sum(run.overlapped_us for run in runs)
-    return _Run(Counter({w: n * times for w, n in work.items()}), overlapped)
+    return _Run(Counter({w: min(n * times, _MOST_RUNS) for w, n in work.items()}), overlapped)
 
 
 def _critical_path(order: list[Launch], nested: dict[Launch, _Run], model: CostModel) -> float:

@@ -124,6 +124,18 @@ def test_a_loop_pays_for_each_trip_and_holds_its_state_once():
     assert cost.peak_bytes // MIB == 3 + 1 + 1  # a, w and the result; the state; the product
 
 
+def test_loops_that_nest_beyond_any_count_have_a_finite_price():
+    def nested(x, depth=20):
+        if depth == 0:
+            return ir.all_reduce(x, X)
+        i, y = state = ir.parameters([ir.Type((), ir.dtype("i64")), SQUARE])
+        going = ir.Block(state, (ir.Compare("lt")(i, ir.Constant.full(i.type, 1 << 62)),))
+        body = ir.Block(state, (i + 1, nested(y, depth - 1)))
+        return ir.Get(1)(ir.While((going, body))(ir.Constant.full(i.type, 0), x))
+
+    assert 1e30 < price(block(lambda a, w: nested(a)), Unit()).comm_us < float("inf")
+
+
 def test_independent_small_scatters_share_a_launch_and_dependent_ones_do_not():
     def scatter(x):
         return ir.reduce_scatter(x, X, 0)
