@@ -171,7 +171,7 @@ def reduce_after_gather(x: Tensor, axes: Axes, kind: Reducer) -> Equal:
 
 @rule(forward=GROUPED, backward=NEVER)
 def sum_wide_after_gather(x: Tensor, axes: Axes) -> Equal:
-    """Terms in bf16 it adds in f32, so that many ranks cost no precision."""
+    """A rank that fetches all the bf16 terms adds them in f32, so that many lose no precision."""
     local = convert(reduce(Widen(F32)(all_gather(stackable(x), axes, 0)), (0,)), x.dtype)
     return Equal(all_reduce(x, axes), local, when=is_narrow(x.dtype), exact=False)
 

@@ -94,7 +94,7 @@ class Joined(Family):
 
 @rule(forward=NEVER, backward=NEARBY)
 def join_sum(f: Joined) -> Equal:
-    """Any float can do so if it is added to that sum anyway."""
+    """A float that every rank holds can join a sum over them to which it is added anyway."""
     xs = variables(f.op)
     return Equal(
         _added_after(f, xs),

@@ -83,7 +83,7 @@ def take_from_gather(f: Taken) -> Equal:
 
 @rule(forward=ALWAYS)
 def take_bits_from_gather(f: Taken) -> Equal:
-    """Of floats they sum the bits, as a float sum would flush subnormals."""
+    """In a table of floats the ranks sum the bits found, as a float sum flushes subnormals."""
     table, indices = variables(f.part, 2)
     found = to_bits(f.part(table, _own_rows(f, indices)))
     return Equal(

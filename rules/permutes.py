@@ -89,7 +89,7 @@ def permute_by_gather(x: Tensor, axes: Axes, pairs: Pairs) -> Equal:
 
 @rule(forward=GROUPED)
 def permute_bits_by_gather(x: Tensor, axes: Axes, pairs: Pairs) -> Equal:
-    """Of floats it picks among the bits, as a float sum would flush subnormals."""
+    """A rank picks its sender's floats by summing bits, as a float sum flushes subnormals."""
     everyones = to_bits(all_gather(stackable(x), axes, 0))
     sent = from_bits(_senders_row(everyones, axes, pairs), x.dtype)
     return Equal(collective_permute(x, axes, pairs), sent)

@@ -123,7 +123,7 @@ class Extreme(Contracted):
 
 @rule(forward=NEARBY)
 def split_extreme(f: Extreme) -> Equal:
-    """For a float maximum or minimum they gather the parts, as an all_reduce would drop NaN."""
+    """Ranks that split a float maximum or minimum gather its parts: an all_reduce drops NaN."""
     xs = variables(f.whole)
     parts = f.part(*each(all_slice, xs, f.axes, f.dims))
     return Equal(f.whole(*xs), _best(f, parts), when=replicated(xs, f.axes))
@@ -131,7 +131,7 @@ def split_extreme(f: Extreme) -> Equal:
 
 @rule(forward=WRITTEN)
 def extreme_of_gathered(f: Extreme) -> Equal:
-    """Likewise, that of a gathered tensor is that of the shards' own, gathered."""
+    """The maximum of a gather is the maximum of the ranks' gathered maxima. So for a minimum."""
     xs = variables(f.part)
     return Equal(f.whole(*each(all_gather, xs, f.axes, f.dims)), _best(f, f.part(*xs)))
 

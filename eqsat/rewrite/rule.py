@@ -132,7 +132,8 @@ class Direction:
             source = equal.lhs if self.forward else equal.rhs
             if source.head is heads[0] and equal.lhs.type is equal.rhs.type:
                 if not equal.exact and regroups_too_narrowly(equal.lhs, equal.rhs):
-                    equal.when = [*equal.when, False]  # a last guard, which every rule has
+                    # Every rule has this guard, so that none has to state it.
+                    equal.when = [*equal.when, False]
                 yield equal
 
     def instances(self, heads: tuple[Head, ...], context: Context) -> list[Instance]:

@@ -15,9 +15,8 @@ class Reason(NamedTuple):
     step: Step
     variables: Container[Value]
     at: Mapping[Value, Value]  # the term for each part of the patterns, operands first
-    witnesses: tuple[
-        tuple[Value, Value], ...
-    ] = ()  # a variable's term, and an equal that shows its guard
+    # Pairs of a variable's term and an equal term that plainly meets the variable's guard.
+    witnesses: tuple[tuple[Value, Value], ...] = ()
 
     def premises(self) -> Iterator[tuple[Value, Value]]:
         """The terms that had to be equal already."""
