@@ -139,9 +139,7 @@ def test_a_partition_may_take_only_the_risks_that_xla_takes(arguments, reason):
     assert objection(risky, risky) is None and objection(plain, risky) is None
 
 
-@pytest.mark.parametrize(
-    "arguments", [("f32", "add"), ("i32", "maximum"), ("i32", "add", masked)], ids=str
-)
+@pytest.mark.parametrize("arguments", [("f32", "add"), ("i32", "maximum"), ("i32", "add", masked)])
 def test_a_partition_may_add_harmless_reductions(arguments):
     assert objection(reduced(*arguments), reduced(arguments[0], None)) is None
 
