@@ -128,6 +128,30 @@ WRONG = {
         lambda x, y, i, f: f(x).astype(jnp.float8_e4m3fn), clip(448), same
     ),
     "behind a common relu": twins(lambda x, y, i, c: relu(x - 1e6) * c, 2, 3),
+    "what a zero guard gives": twins(lambda x, y, i, c: jnp.where(y == 0, c * x, 1 / y), 0, 1),
+    "a clip before another": twins(lambda x, y, i, f: clip(1)(f(x) * y), clip(5e4), same),
+    "one finiteness test of two": (
+        lambda x, y, i: jnp.where(jnp.isfinite(x).all() & jnp.isfinite(y).all(), x, 0),
+        lambda x, y, i: jnp.where(jnp.isfinite(x).all(), x, 0),
+    ),
+    "one overflow test of two": (
+        lambda x, y, i: jnp.where((abs(x) > 100).any() | (abs(y) > 100).any(), 0, x),
+        lambda x, y, i: jnp.where((abs(x) > 100).any(), 0, x),
+    ),
+    "psum of a count": twins(lambda x, y, i, f: jnp.where(f((x > 0).sum()) > 0, y, 0), psum, same),
+    "any of a row or of all": twins(
+        lambda x, y, i, axis: y * (x != 0).any(axis, keepdims=True), 1, None
+    ),
+    "any of fewer elements": twins(lambda x, y, i, n: y * (x[:, :n] > 0).any(), 16, 15),
+}
+# Each takes a tensor and a mask.
+WRONG_WITH_A_MASK = {
+    "the mean of nothing": [
+        lambda x, m, c=c: jnp.where(m.any(), (x * m).sum() / m.sum(), c * x.mean()) for c in (0, 1)
+    ],
+    "the least count": [lambda x, m, n=n: (x * m).sum() / jnp.maximum(m.sum(), n) for n in (1, 2)],
+    "all of fewer rows": [lambda x, m, n=n: m[:n].all() for n in (8, 7)],
+    "a full mask": [lambda x, m: jnp.where(m.all(), 0, x), lambda x, m: x],
 }
 OUT_OF_REACH = {
     "the branches differ": twins(lambda x, y, i, c: jnp.where(rare(i), c, x), 1.0, 2.0),
@@ -229,3 +253,10 @@ def test_a_threshold_inside_a_reducer_that_only_one_has_cannot_be_told():
 
     a, b = blocks(twins(total, lambda s: jnp.where(s == 1234, 0.0, s), same))
     assert check_as_read(a, b).outcome == "cannot tell"
+
+
+@pytest.mark.parametrize("name", WRONG_WITH_A_MASK)
+def test_masks_that_are_empty_or_full_or_nearly_so_tell_twins_apart(name):
+    x, mask = (jax.ShapeDtypeStruct((8, 16), dtype) for dtype in (np.float32, np.bool_))
+    a, b = (jax.jit(f, keep_unused=True).lower(x, mask) for f in WRONG_WITH_A_MASK[name])
+    assert eqsat.check(a, b).outcome == "different"

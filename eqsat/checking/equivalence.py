@@ -12,7 +12,7 @@ import numpy as np
 from eqsat import backends
 from eqsat.backends.job import Deadlock, Endless
 from eqsat.backends.size import too_large
-from eqsat.checking import inputs
+from eqsat.checking import inputs, uneven
 from eqsat.checking.branches import steering
 from eqsat.checking.branches.coverage import Branch, Coverage, Record
 from eqsat.checking.branches.watch import Watched
@@ -94,10 +94,13 @@ class _Comparison:
         untaken = [branch.record for branch in self.coverage.owed()]
         dtypes = self.pair.dtypes
         yield from steering.around(unpaired + untaken, self.coverage, dtypes, self.pair.rng)
+        if unpaired or uneven.count_differently(a.block, b.block):
+            yield from uneven.TRIALS
         if unpaired:
             yield from self.onto(unpaired)
+            yield from steering.one_at_a_time(unpaired, self.coverage, dtypes, self.pair.rng)
             yield from inputs.INFINITIES
-            yield from steering.with_one_special_argument(self.coverage, dtypes)
+            yield from steering.with_one_special_argument(unpaired, self.coverage, dtypes)
 
     def onto(self, records: Sequence[Record]) -> Iterator[Trial]:
         return steering.onto(records, self.coverage, self.pair.dtypes, self.pair.rng)

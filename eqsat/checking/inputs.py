@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -24,17 +24,28 @@ class Trial(NamedTuple):
     signed: bool = True
     ties: bool = False
     in_domain: bool = True  # whether what flows into a square root or logarithm is kept positive
+    decades: float = 0.0  # by up to which each element's own scale differs from ``scale``
+    trues: float = 0.5  # their share of the booleans
     zeros: float = 0.0  # their share
     subnormals: float = 0.0  # their share
     rare: float | None = None  # a NaN or an infinity, which a few elements of each tensor are
     chosen: Mapping[int, Array] = MappingProxyType({})  # for some parameters, what to choose from
+    patch: "Patch | None" = None
 
     @property
     def finite(self) -> bool:
-        pools = (x.astype(np.float64) for x in self.chosen.values())
-        return (
-            self.rare is None and self is not SPECIAL and all(np.isfinite(x).all() for x in pools)
-        )
+        if self.rare is not None or self is SPECIAL:
+            return False
+        if self.patch is not None and not self.patch.trial.finite:
+            return False
+        return all(np.isfinite(x.astype(np.float64)).all() for x in self.chosen.values())
+
+
+class Patch(NamedTuple):
+    """A part of each tensor that is drawn another way than the rest."""
+
+    place: Literal["row", "rank", "element"]
+    trial: Trial
 
 
 NORMAL = Trial("normal", 1.0, 8)
@@ -75,7 +86,7 @@ def draw(type: Type, trial: Trial, rng: np.random.Generator, positive: bool = Fa
             low, high = max(low, -trial.integers if signed else 0), min(high, trial.integers)
         values = rng.integers(low, high, shape, dtype.numpy, endpoint=True)
     elif dtype is ir.BOOL:
-        values = rng.integers(0, 2, shape) * (rng.random(shape) >= trial.zeros)
+        values = rng.random(shape) < trial.trues * (1 - trial.zeros)
     elif dtype.kind == "complex":
         values = trial.scale * (rng.normal(size=shape) + 1j * rng.normal(size=shape))
     elif dtype.is_float and trial is SPECIAL:
@@ -91,6 +102,8 @@ def _floats(type: Type, trial: Trial, rng: np.random.Generator, positive: bool) 
     shape, limits = type.concrete, ml_dtypes.finfo(type.dtype.numpy)
     values = rng.choice([-2, -1, 1, 2], shape) if trial.ties else rng.normal(size=shape)
     values = trial.scale * (values if trial.signed and not positive else abs(values))
+    if trial.decades:
+        values = values * 10 ** rng.uniform(-trial.decades, trial.decades, shape)
     values = np.array(np.clip(values, float(limits.min), float(limits.max)))
     if trial.zeros:
         values = np.where(rng.random(shape) < trial.zeros, 0.0, values)

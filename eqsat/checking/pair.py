@@ -9,7 +9,7 @@ import numpy as np
 from eqsat import ir
 from eqsat.backends import Job, Outcome, PerRank, shards
 from eqsat.backends.job import NO_SURROUNDINGS, Surroundings
-from eqsat.checking import inputs
+from eqsat.checking import inputs, uneven
 from eqsat.checking.widen import widen, widen_array
 from eqsat.ir import Array, Function, Sharding, Type
 
@@ -56,29 +56,38 @@ class Pair:
         if self.open_loop and trial.integers is None:
             trial = trial._replace(integers=100)
 
-        def tensor(type: Type, index: int) -> Array:
-            if index in self.a.sizes:
-                return np.full(type.concrete, int(self.a.sizes[index]), type.dtype.numpy)
-            if index in trial.chosen:
-                return inputs.choose(type, trial.chosen[index], self.rng)
-            return inputs.draw(type, trial, self.rng, trial.in_domain and index in self.positive)
-
         lead = self.b if self.a.in_shardings is None else self.a
+        ranks = lead.mesh.size
         arguments: tuple[list[PerRank], list[PerRank]] = [], []
         for i, param in enumerate(lead.body.params):
             if lead.in_shardings is None:
                 # A parameter may be known to be replicated even so.
                 varying = ir.Axes(tuple(d for d in lead.mesh.all.digits if d.mask & param.varies))
-                distinct = [tensor(param.type, i) for _ in range(varying.size)]
+                one_per_rank = [(slice(p, p + 1),) for p in range(varying.size)]
+                draw = functools.partial(self._stack, param.type, i, varying.size)
+                stack = uneven.draw(trial, draw, one_per_rank, i)
+                distinct = [stack[p, ...] for p in range(varying.size)]
                 for xs in arguments:
-                    xs.append([distinct[p] for p in varying.positions(lead.mesh.size)])
+                    xs.append([distinct[p] for p in varying.positions(ranks)])
                 continue
-            whole = tensor(ir.global_type(param.type, lead.in_shardings[i]), i)
+            type = ir.global_type(param.type, lead.in_shardings[i])
+            blocks = shards.blocks(param.type.concrete, lead.in_shardings[i], ranks)
+            whole = uneven.draw(trial, functools.partial(self._tensor, type, i), blocks, i)
             for xs, f in zip(arguments, (self.a, self.b), strict=True):
                 xs.append(
                     shards.split(whole, (f.in_shardings or lead.in_shardings)[i], f.mesh.size)
                 )
         return arguments
+
+    def _tensor(self, type: Type, index: int, trial: inputs.Trial) -> Array:
+        if index in self.a.sizes:
+            return np.full(type.concrete, int(self.a.sizes[index]), type.dtype.numpy)
+        if index in trial.chosen:
+            return inputs.choose(type, trial.chosen[index], self.rng)
+        return inputs.draw(type, trial, self.rng, trial.in_domain and index in self.positive)
+
+    def _stack(self, type: Type, index: int, count: int, trial: inputs.Trial) -> Array:
+        return np.stack([self._tensor(type, index, trial) for _ in range(count)])
 
     def stacked(self, which: int, outcome: Outcome) -> list[Array]:
         """The results of the first function (0) or the second (1), as the second's ranks hold them.

@@ -73,7 +73,7 @@ class Coverage:
                 if finite and len(record.extremes) < _MEASURED:
                     record.extremes[self.runs] = sighting.extremes
                 # Infinities take most branches, but twice infinity is also three times it.
-                if telling and (finite or _looks_for_specials(site.value)):
+                if telling and (finite or looks_for_specials(site.value)):
                     record.taken |= sighting.taken
                     record.used |= sighting.used
 
@@ -177,7 +177,7 @@ def _origins(value: Value) -> set[Value]:
     return decisions.origins(value) if decisions.gives_its_branch(value) else set()
 
 
-def _looks_for_specials(value: Value) -> bool:
+def looks_for_specials(value: Value) -> bool:
     """Whether it has a branch that only a NaN or an infinity takes."""
     for test in _origins(value) | {value}:
         if isinstance(test.op, ir.IsFinite):

@@ -8,7 +8,7 @@ import numpy as np
 
 from eqsat import ir
 from eqsat.checking.branches import thresholds
-from eqsat.checking.branches.coverage import Coverage, Record
+from eqsat.checking.branches.coverage import Coverage, Record, looks_for_specials
 from eqsat.checking.branches.decisions import TIE
 from eqsat.checking.branches.thresholds import Aim, nearest
 from eqsat.checking.inputs import Trial
@@ -17,6 +17,7 @@ from eqsat.ir import Array, DType
 _MOST_DECISIONS = 24  # whose thresholds are sought at once
 _MIXTURES = 3
 _MOST_THRESHOLDS = 16  # that get runs of their own
+_MOST_ALONE = 6  # thresholds that one argument is brought to by itself
 _MOST_SPECIAL = 4  # arguments
 
 
@@ -57,13 +58,48 @@ def onto(
             return
 
 
-def with_one_special_argument(coverage: Coverage, dtypes: Sequence[DType]) -> Iterator[Trial]:
-    """With a NaN or an infinity in every argument, little of a result may be a number."""
-    owed = {i for branch in coverage.owed() for i in branch.record.decision.params}
-    for i in sorted(i for i in owed if dtypes[i].is_float)[:_MOST_SPECIAL]:
+def one_at_a_time(
+    records: Sequence[Record], coverage: Coverage, dtypes: Sequence[DType], rng: np.random.Generator
+) -> Iterator[Trial]:
+    """One argument at a threshold, and the others not.
+
+    A branch that was taken may have shown nothing: if every argument is zero, so is either side of
+    ``where(y == 0, x, 0)``, and if every one is huge, one test of two is enough.
+    """
+    aims = [aim for _, aim in _aims(_fewest_arguments_first(records), coverage)]
+    alone = [(min(aim.moved), aim.number) for aim in aims if len(aim.moved) == 1]
+    for i, number in list(dict.fromkeys(alone))[:_MOST_ALONE]:
+        below, above, on, *_ = _fillings(number, dtypes[i], rng)
+        for pool in (below, above, on):
+            yield Trial("threshold", 1.0, 8, chosen={i: pool})
+        # A later clip hides this one, unless what it is multiplied by is small.
+        yield Trial("threshold", 1.0, 8, decades=6, chosen={i: np.concatenate([below, above])})
+    masks = [i for i in _arguments(records) if dtypes[i] is ir.BOOL]
+    for i in masks[:_MOST_SPECIAL]:
+        for filling in (False, True):
+            yield Trial(f"an all-{filling} mask among the", 1.0, 8, chosen={i: np.array([filling])})
+
+
+def with_one_special_argument(
+    records: Sequence[Record], coverage: Coverage, dtypes: Sequence[DType]
+) -> Iterator[Trial]:
+    """With a NaN in every argument, little of a result is a number, and any one test finds it."""
+    wanted = [branch.record for branch in coverage.owed()]
+    wanted += [record for record in records if looks_for_specials(record.decision.site.value)]
+    for i in [i for i in _arguments(wanted) if dtypes[i].is_float][:_MOST_SPECIAL]:
         for special in (math.nan, math.inf, -math.inf):
             pool = np.array([special]).astype(dtypes[i].numpy)
             yield Trial(f"{special} among the", 1.0, 8, chosen={i: pool})
+
+
+def _fewest_arguments_first(records: Sequence[Record]) -> list[Record]:
+    """Those are nearest to what changed: the later decisions differ because they do."""
+    return sorted(records, key=lambda record: len(record.decision.params))
+
+
+def _arguments(records: Sequence[Record]) -> list[int]:
+    each = (sorted(record.decision.params) for record in _fewest_arguments_first(records))
+    return list(dict.fromkeys(i for arguments in each for i in arguments))
 
 
 def _aims(records: Sequence[Record], coverage: Coverage) -> list[tuple[Record, Aim]]:
