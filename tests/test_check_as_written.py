@@ -74,6 +74,13 @@ def test_a_derivation_from_a_wrong_partition_does_not_overrule_the_difference():
     assert check_result(result, eqsat.load).outcome == "different"
 
 
+def test_a_global_program_that_is_too_large_to_run_says_what_its_check_trusts(monkeypatch):
+    monkeypatch.setattr("eqsat.api.check_result.fits", lambda program: False)
+    result = eqsat.optimize(lowered(lambda x: (x * 2).sum(0) + jnp.tanh(x).sum(0)))
+    verdict = check_result(result, eqsat.load)
+    assert verdict and verdict.reason.endswith("taking the partition on trust")
+
+
 def test_rounding_in_a_narrow_type_is_no_difference_on_xla():
     def product(x, total):
         x = x.astype(jnp.bfloat16)

@@ -1,6 +1,7 @@
 """What ``optimize --check`` does: run the result where that can tell, or replay its derivation."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from eqsat.api.certificates import replay
 from eqsat.api.execute import check, fits
@@ -18,4 +19,7 @@ def check_result(result: Result, read: Callable[[bytes], Program]) -> Verdict:
         if verdict.outcome != "cannot tell":
             return verdict
     certificate, rules = result.certificate(), result.settings.rules
-    return replay(given, result.program, certificate, numerics=numerics, rules=rules)
+    verdict = replay(given, result.program, certificate, numerics=numerics, rules=rules)
+    if verdict and given.partitions is not None:
+        return replace(verdict, reason=f"{verdict.reason}, taking the partition on trust")
+    return verdict
