@@ -8,6 +8,7 @@ from derivation_cases import CASES, EXAMPLES, HEAD, SCALED, TWO_SUMS, optimized
 from egglog import bindings
 
 import eqsat
+from eqsat.api.execute import check_as_read
 from eqsat.cli import main
 from eqsat.report.picture import Flow
 
@@ -27,7 +28,7 @@ def assert_real(result):
     assert result.steps[-1].time_us == result.after.time_us
     for step in result.steps:
         written = eqsat.load(str(step.program))
-        assert eqsat.check(result.input, written), step
+        assert check_as_read(result.input, written), step
         assert eqsat.price(step.program).time_us == pytest.approx(step.time_us)
 
 

@@ -161,15 +161,12 @@ def _same_outside_functions(a: Program, b: Program) -> bool:
 
 
 def _surroundings(program: Program) -> Surroundings:
-    blocks = [f.body for f in program.functions if program.frame.format != "mlir"]
-    for block in blocks:
-        for value in block.values:
-            if isinstance(value.op, ir.Opaque):
-                from eqsat.backends import xla
+    values = (value for f in program.functions for value in ir.nested_values(f.body))
+    if program.frame.format == "mlir" or not any(isinstance(x.op, ir.Opaque) for x in values):
+        return Surroundings()
+    from eqsat.backends import xla
 
-                return xla.surroundings(program)
-            blocks += value.op.regions if isinstance(value.op, ir.Nested) else ()
-    return Surroundings()
+    return xla.surroundings(program)
 
 
 def _argument(f: Function, index: int, given: Any) -> PerRank:
