@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
-from fuzzing.reference import NOISE
+from fuzzing.reference import FLUSHING, KEEPING, NOISE
 from fuzzing.source import FLUSHED, Fidelity, Value
 
 SAMPLES = 48
@@ -44,8 +44,10 @@ def wrong_elements(
         return wrong
     if not value.is_rounded:
         # XLA's partitioner moves some floats by adding zeros to them, and so loses -0 and
-        # subnormals. To keep them is no fault.
-        return wrong & _differing(value, sampled(0), ours)
+        # subnormals. To keep them is no fault, nor is either answer of a comparison with one.
+        for number in (0, FLUSHING, KEEPING):
+            wrong = wrong & _differing(value, sampled(number), ours)
+        return wrong
     theirs, ours = theirs.astype(np.float64), ours.astype(np.float64)
     # The samples would allow this much for the last step alone, and they take a compile.
     wrong &= ~(abs(theirs - ours) < NOISE[value.dtype] * abs(theirs))

@@ -19,6 +19,7 @@ Op = Callable[..., jax.Array]
 # The largest disturbance, relative to the sum of the sizes of a step's terms. It is eight roundings
 # in the narrow types. It is far more in f32 and f64, in which long loops may be regrouped.
 NOISE = {"f64": 2**-42, "f32": 2**-14, "bf16": 2**-5, "f16": 2**-8, "e4m3": 2**-1, "e5m2": 1}
+FLUSHING, KEEPING = 1, 2  # the samples in which no comparison sees a subnormal, and all of them do
 # No regrouping of a few factors within this range overflows or underflows f32 or bf16.
 SAFE_RANGE = 2.0**-30, 2.0**30
 
@@ -40,6 +41,17 @@ class Rounding:
 
     def __init__(self, sample: jax.Array) -> None:
         self.sample, self.steps = sample, 0
+
+    def compared(self, x: jax.Array) -> jax.Array:
+        """The operand of a comparison, which takes a subnormal for zero in only some kernels."""
+        smallest = ml_dtypes.finfo(x.dtype).smallest_normal
+        if float(smallest) > FLUSHED:  # it is normal in f32, in which XLA compares it
+            return x
+        bits = jax.lax.bitcast_convert_type(x, f"uint{8 * x.itemsize}")
+        subnormal = (bits << 1 != 0) & (abs(x) < smallest)
+        x = jnp.where(subnormal & (self.sample == FLUSHING), 0, x)
+        normal = jnp.where(jnp.signbit(x), -smallest, smallest)
+        return jnp.where(subnormal & (self.sample == KEEPING), normal, x)
 
     @_in_f64
     def moved(self, dtype: str, op: Op, *operands: jax.Array) -> jax.Array:
