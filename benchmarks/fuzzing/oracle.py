@@ -44,7 +44,7 @@ def wrong_elements(
         return wrong
     if not value.is_rounded:
         # XLA's partitioner moves some floats by adding zeros to them, and so loses -0 and
-        # subnormals. To keep them is no fault, nor is either answer of a comparison with one.
+        # subnormals. To keep them is no fault, nor is another answer where XLA has several.
         for number in (0, FLUSHING, KEEPING):
             wrong = wrong & _differing(value, sampled(number), ours)
         return wrong

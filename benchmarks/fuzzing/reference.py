@@ -53,6 +53,11 @@ class Rounding:
         normal = jnp.where(jnp.signbit(x), -smallest, smallest)
         return jnp.where(subnormal & (self.sample == KEEPING), normal, x)
 
+    def quotient(self, x: jax.Array, y: jax.Array) -> jax.Array:
+        """Of integers. 0 / 0 is -1, 0 or 1, by what XLA knows of its operands as it compiles."""
+        undefined = (self.sample % 3 - 1).astype(x.dtype)
+        return jnp.where((x == 0) & (y == 0), undefined, jax.lax.div(x, y))
+
     @_in_f64
     def moved(self, dtype: str, op: Op, *operands: jax.Array) -> jax.Array:
         return op(*operands)

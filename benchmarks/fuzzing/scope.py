@@ -190,6 +190,8 @@ class Scope:
             params = [f"x{i}" for i in range(len(operands))]
             op = f"lambda {', '.join(params)}: {expression.format(*params, dtype='f64')}"
             reference = f"rounding.{rounding}({dtype!r}, {op}, {', '.join(names)})"
+        elif rounding == "quotient":
+            reference = f"rounding.quotient({', '.join(names)})"
         elif dtype == "pred":
             compared = (f"rounding.compared({x.name})" if x.is_float else x.name for x in operands)
             reference = expression.format(*compared, dtype=dtype)

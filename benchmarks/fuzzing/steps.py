@@ -197,7 +197,8 @@ def divide(s: Scope, x: Value) -> Value:
     if divisor.fidelity is not Fidelity.BITS:  # near zero, any difference would be unbounded
         divisor = s.step("2 + jnp.tanh({0})", divisor, rounding="elementwise")
     op = "div" if x.is_float else s.dice.pick(["div", "rem"])
-    return s.step(f"lax.{op}({{0}}, {{1}})", x, divisor, rounding="elementwise")
+    rounding = "quotient" if op == "div" and not x.is_float else "elementwise"
+    return s.step(f"lax.{op}({{0}}, {{1}})", x, divisor, rounding=rounding)
 
 
 def unary(s: Scope, x: Value) -> Value:
