@@ -49,6 +49,7 @@ class Patch(NamedTuple):
 
 
 NORMAL = Trial("normal", 1.0, 8)
+ZERO = Trial("zero", 1.0, 0, zeros=1.0)
 ORDINARY = (
     NORMAL,
     Trial("large", 8.0, None),
@@ -60,7 +61,7 @@ ORDINARY = (
 # These make many programs divide by zero or leave their domain, which guards are there to prevent.
 EDGES = (
     Trial("half zero", 1.0, 4, in_domain=False, zeros=0.5),
-    Trial("zero", 1.0, 0, zeros=1.0),
+    ZERO,
     Trial("negative", -1.0, 1024, signed=False, in_domain=False),
     Trial("tiny", 1e-5, 1),
     Trial("huge", 1e3, 8),

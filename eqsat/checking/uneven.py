@@ -10,19 +10,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from eqsat import ir
-from eqsat.checking.inputs import NORMAL, Patch, Trial
+from eqsat.checking.inputs import NORMAL, ZERO, Patch, Trial
 from eqsat.ir import Array, Block
 
-_ZERO = Trial("zero", 1.0, 0, zeros=1.0)
 _NEGATIVE = Trial("negative", -1.0, 8, signed=False, trues=0.0)
 _POSITIVE = Trial("positive", 1.0, 64, signed=False, trues=1.0)
 _NAN = Trial("NaN", math.nan, 8, rare=math.nan)  # its scale makes every element one
-_UNIFORM = _ZERO, _NEGATIVE, _POSITIVE
+_UNIFORM = ZERO, _NEGATIVE, _POSITIVE
 
 TRIALS = (
     *(NORMAL._replace(name=f"a {x.name} row among the", patch=Patch("row", x)) for x in _UNIFORM),
     *(NORMAL._replace(name=f"one rank has {x.name}", patch=Patch("rank", x)) for x in _UNIFORM),
-    _ZERO._replace(name="nearly all zero", patch=Patch("element", _POSITIVE)),
+    ZERO._replace(name="nearly all zero", patch=Patch("element", _POSITIVE)),
     _NEGATIVE._replace(name="nearly all negative", patch=Patch("element", _POSITIVE)),
     _POSITIVE._replace(name="nearly all positive", patch=Patch("element", _NEGATIVE)),
     NORMAL._replace(name="NaN at the end of the", patch=Patch("element", _NAN)),

@@ -26,10 +26,10 @@ def sound_partitions(program: Program) -> dict[str, Function]:
     """The other partitioners' that may stand for XLA's, if need be after a repair."""
     sound = {}
     for name, function in (program.partitions or {}).items():
-        if objection(function, program.main):
-            function = _with_shared_bits(function)
         if not objection(function, program.main):
             sound[name] = function
+        elif not objection(repaired := _with_shared_bits(function), program.main):
+            sound[name] = repaired
     return sound
 
 
