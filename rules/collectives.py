@@ -25,6 +25,7 @@ from eqsat.ir import (
     reshape,
     transpose,
 )
+from eqsat.placement.seeds import placements
 from eqsat.rewrite import (
     ALWAYS,
     GROUPED,
@@ -72,7 +73,7 @@ def slice_of_gather(x: Tensor, axes: Axes, d: Dim) -> Equal:
     return Equal(all_slice(all_gather(x, axes, d), axes, d), x)
 
 
-@rule(forward=ALWAYS, origin=SHARD)
+@rule(forward=ALWAYS, origin=SHARD, seeds=placements)
 def gather_of_slice(x: Tensor, axes: Axes, d: Dim) -> Equal:
     """The slices of a tensor that every rank holds make up that tensor."""
     return Equal(all_gather(all_slice(x, axes, d), axes, d), x, when=replicated(x, axes))

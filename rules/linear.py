@@ -20,6 +20,7 @@ from eqsat.ir import (
     full,
     is_first_rank,
 )
+from eqsat.placement.seeds import placements
 from eqsat.rewrite import (
     NEARBY,
     NEVER,
@@ -41,7 +42,7 @@ from eqsat.rewrite import (
 from eqsat.rewrite.trace import among
 
 
-@rule(forward=WRITTEN, backward=WRITTEN | NEARBY, origin="MLIR Shard Simplify")
+@rule(forward=WRITTEN, backward=WRITTEN | NEARBY, origin="MLIR Shard Simplify", seeds=placements)
 def all_reduce_through(f: Linear) -> Equal:
     """An op that distributes over the reducer, and that every rank agrees on, can run before it."""
     xs = variables(f.op)

@@ -17,6 +17,7 @@ from eqsat.ir import (
     all_slice,
     reduce,
 )
+from eqsat.placement.seeds import picks, placements
 from eqsat.rewrite import (
     ALWAYS,
     NEARBY,
@@ -40,7 +41,7 @@ from eqsat.rewrite.trace import among
 from eqsat.rules.collectives import stackable
 
 
-@rule(forward=WRITTEN | NEARBY, backward=WRITTEN)
+@rule(forward=WRITTEN | NEARBY, backward=WRITTEN, seeds=placements)
 def slice_through(f: Parallel) -> Equal:
     """A slice of a result needs only the matching slices of the operands."""
     xs = variables(f.whole)
@@ -136,14 +137,14 @@ def extreme_of_gathered(f: Extreme) -> Equal:
     return Equal(f.whole(*each(all_gather, xs, f.axes, f.dims)), _best(f, f.part(*xs)))
 
 
-@rule(forward=NEARBY | WRITTEN, backward=WRITTEN)
+@rule(forward=NEARBY | WRITTEN, backward=WRITTEN, seeds=picks)
 def pick_through(f: Picked) -> Equal:
     """A static slice of a result needs only the matching slices of the operands."""
     xs = variables(f.whole)
     return Equal(f.slice(f.whole(*xs)), f.part(*(among(xs, f, "operand") or f.each(xs))))
 
 
-@rule(forward=NEARBY | WRITTEN)
+@rule(forward=NEARBY | WRITTEN, seeds=picks)
 def choose_through(f: Chosen, indices: Tensors) -> Equal:
     """So does a dynamic slice or a take, if the ranks that the op involves agree on the indices."""
     xs = variables(f.whole)

@@ -16,7 +16,7 @@ from eqsat.ir import (
     store,
     transpose,
 )
-from eqsat.search.saturate import saturate
+from eqsat.search.egraph.saturate import saturate
 
 MESH = ir.Mesh.of(x=2, y=4)
 X, Y = MESH["x"], MESH["y"]

@@ -26,9 +26,9 @@ from eqsat.errors import EqsatError
 from eqsat.ir import Program, nested_values
 from eqsat.report import comparison as report
 from eqsat.report.coverage import require_read
+from eqsat.search.driver import CLEAR_GAIN
+from eqsat.search.egraph.saturate import TIME_LIMIT
 from eqsat.search.memory import tradeoffs
-from eqsat.search.optimize import CLEAR_GAIN
-from eqsat.search.saturate import TIME_LIMIT
 from eqsat.search.settings import Settings
 
 T = TypeVar("T")

@@ -14,11 +14,11 @@ from eqsat.ir import Block, Function, Location, Program, dissolve
 from eqsat.report import findings as words
 from eqsat.report.obstacles import MOST, Obstacle, obstacles
 from eqsat.rewrite.partitions import sound_partitions
-from eqsat.search.derive.changes import Changes, everywhere
-from eqsat.search.derive.prove import Proof
-from eqsat.search.derive.sequence import Change, Rewrite
+from eqsat.search.egraph.saturate import Space, saturate
+from eqsat.search.explain.changes import Changes, everywhere
+from eqsat.search.explain.prove import Proof
+from eqsat.search.explain.sequence import Change, Rewrite
 from eqsat.search.history import Extracted
-from eqsat.search.saturate import Space, saturate
 
 if TYPE_CHECKING:
     from eqsat.api.optimize import Result

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 from eqsat import ir
 from eqsat.api.files import Source, load
 from eqsat.api.models import price_under
-from eqsat.api.optimize import Result, configure, for_format, optimize, search_program
+from eqsat.api.optimize import Result, configure, for_target, optimize, search_program
 from eqsat.cost import Cost, CostModel, Transfer, Work
 from eqsat.errors import DoesNotFit, EqsatError
 from eqsat.ir import Function, Program
 from eqsat.report.coverage import require_read
-from eqsat.search.derive.changes import everywhere
+from eqsat.search.driver import Outcome
+from eqsat.search.egraph.saturate import saturate
+from eqsat.search.explain.changes import everywhere
 from eqsat.search.history import Extracted, Fused, Stage
-from eqsat.search.optimize import Outcome
-from eqsat.search.saturate import saturate
 from eqsat.search.settings import Settings
 
 _AVERSION = 1000  # times its price, for a collective that a runner-up is to do without
@@ -37,7 +37,7 @@ def explain(program: Source, other: Source | None = None, **options: Any) -> Res
     if other is None:
         return optimize(program, **options)
     first, second = load(program), load(other)
-    settings = for_format(configure(**options), first)
+    settings = for_target(configure(**options), first)
     for side in (first, second):
         require_read(side, "no sequence of rewrites can be sought")
     if len(first.functions) != len(second.functions) or not (first.whole and second.whole):
@@ -105,7 +105,8 @@ def top(result: Result, count: int) -> list[Alternative]:
         )
         if found.cost.peak_bytes <= (settings.memory_limit or found.cost.peak_bytes):
             distinct.setdefault(
-                (sent, (settings.kernels or not sent) and found.cost.kernels), found
+                (sent, (settings.target.expresses_kernels or not sent) and found.cost.kernels),
+                found,
             )
     return list(distinct.values())[:count]
 

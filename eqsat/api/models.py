@@ -37,7 +37,7 @@ def price(program: Source, *, cost: ModelSource = "ring", hardware: HardwareSour
 
 def price_under(program: Program, model: CostModel) -> Cost:
     require_read(program, "it has no price")
-    combines = not program.frame.has_kernels
+    combines = program.frame.target.combines_collectives
     return Cost.total(
         price_in_format(f.body, model, f.donated, combines) for f in program.functions
     )

@@ -20,9 +20,10 @@ from eqsat.report.summary import size, summary
 from eqsat.rewrite import Numerics, Rule
 from eqsat.rewrite.partitions import sound_partitions
 from eqsat.rules import builtin
-from eqsat.search import greedy, memory
-from eqsat.search import optimize as search
-from eqsat.search.saturate import SATURATED
+from eqsat.search import driver as search
+from eqsat.search import memory
+from eqsat.search.egraph.saturate import SATURATED
+from eqsat.search.moves import greedy
 from eqsat.search.settings import Settings
 
 if TYPE_CHECKING:
@@ -187,7 +188,7 @@ def search_program(program: Source, settings: Settings, greedily: bool = False) 
             program = load(program)
         if settings.memory_limit and not program.whole:
             coverage.require_read(program, "it cannot be held to a memory limit")
-        settings = for_format(settings, program)
+        settings = for_target(settings, program)
         outcomes, partitioner, before = [], None, None
         for function in program.functions:
             if greedily:
@@ -264,18 +265,12 @@ def _rules(given: Rules) -> tuple[Rule, ...]:
     return with_verified(items)
 
 
-def for_format(settings: Settings, program: Program) -> Settings:
-    """The settings, limited to what the program's format can spell."""
-    frame = program.frame
+def for_target(settings: Settings, program: Program) -> Settings:
+    """The settings, limited to what the program's target can express."""
+    target = program.frame.target
     of_kernels = {x for x in builtin() if x.family == "fusion"}
-    rules = tuple(x for x in settings.rules if frame.has_kernels or x not in of_kernels)
-    settings = replace(settings, rules=rules, barriers=frame.format != "mlir")
-    if frame.format == "mlir":
-        from eqsat.formats.upstream.writer import has_spelling
-
-        settings = replace(settings, spells=has_spelling)
-    settings = replace(settings, kernels=frame.has_kernels, combines=not frame.has_kernels)
-    return replace(settings, batches=frame.format != "mlir")
+    rules = tuple(x for x in settings.rules if target.expresses_kernels or x not in of_kernels)
+    return replace(settings, rules=rules, target=target)
 
 
 def _best_partition(

@@ -18,7 +18,7 @@ from eqsat.formats.mlir.frame import MlirFrame, finished
 from eqsat.formats.mlir.reader import find
 from eqsat.formats.stablehlo import module as stablehlo
 from eqsat.formats.stablehlo.shardy import attributes_of
-from eqsat.ir import Function, Program
+from eqsat.ir import XLA, Function, Program
 
 FORMAT = "hlo"
 Tree: TypeAlias = "tuple[Tree, ...] | None"  # how tuples nest; None is an array
@@ -46,7 +46,7 @@ class HloFrame:
     result: Tree = None
     shardings: Mapping[int, str] = field(default_factory=dict)  # by the parameter's number
     format: str = FORMAT
-    has_kernels: bool = False
+    target = XLA
 
     def write(self, functions: tuple[Function, ...]) -> str:
         if self.text is not None and functions == self.inner.read:

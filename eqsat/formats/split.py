@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from eqsat.errors import EqsatError
-from eqsat.ir import Function, Program
+from eqsat.ir import Function, Program, Target
 
 MARKER = re.compile(r"^(// -----[ \t]*(?:\r?\n|\Z))", re.MULTILINE)
 
@@ -25,8 +25,8 @@ class SplitFrame:
         return Counter(p.frame.format for p in self.programs).most_common(1)[0][0]
 
     @property
-    def has_kernels(self) -> bool:
-        return any(program.frame.has_kernels for program in self.programs)
+    def target(self) -> Target:
+        return next(p.frame.target for p in self.programs if p.frame.format == self.format)
 
     def filled(self, functions: tuple[Function, ...]) -> Iterator[Program | str]:
         """The pieces, with these functions in place of their own."""

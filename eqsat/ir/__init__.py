@@ -14,5 +14,6 @@ from eqsat.ir.ops.leaves import *
 from eqsat.ir.ops.shapes import *
 from eqsat.ir.program import *
 from eqsat.ir.sizes import *
+from eqsat.ir.target import *
 from eqsat.ir.types import *
 from eqsat.ir.value import *

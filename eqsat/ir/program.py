@@ -9,6 +9,7 @@ from eqsat.ir.block import Block
 from eqsat.ir.mesh import Axes, Mesh, Sharding
 from eqsat.ir.ops.leaves import Param
 from eqsat.ir.sizes import Size
+from eqsat.ir.target import Target
 from eqsat.ir.types import Type
 from eqsat.ir.value import Value, pickled_after, walk
 
@@ -55,8 +56,8 @@ class Frame(Protocol):
         """The format's name."""
 
     @property
-    def has_kernels(self) -> bool:
-        """Whether the format can say which ops share a kernel."""
+    def target(self) -> Target:
+        """What compiles files of this format."""
 
     def write(self, functions: tuple[Function, ...]) -> str:
         """The file's text with these functions; for the ones that were read, the text as it was."""

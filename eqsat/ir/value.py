@@ -4,7 +4,7 @@ import enum
 import re
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform
@@ -280,6 +280,20 @@ _INTERNING = threading.Lock()
 def walk(roots: Iterable[Value]) -> list[Value]:
     """Everything that ``roots`` depend on, operands first."""
     return depth_first(roots, attrgetter("args"))
+
+
+def unknown(terms: Iterable[Value], known: Container[Value]) -> Iterator[Value]:
+    """What ``known`` lacks of these terms, operands first. The caller adds each as it comes."""
+    for term in terms:
+        stack = [term]
+        while stack:
+            top = stack[-1]
+            if top in known:
+                stack.pop()
+            elif missing := [x for x in top.args if x not in known]:
+                stack += missing
+            else:
+                yield stack.pop()
 
 
 def pickled_after(values: list[Value], make: Callable[..., Any], *args: Any) -> tuple[Any, ...]:

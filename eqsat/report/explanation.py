@@ -12,7 +12,7 @@ from eqsat.ir import Location, Program
 from eqsat.report.findings import listed
 from eqsat.report.obstacles import Obstacle
 from eqsat.report.summary import duration, size
-from eqsat.search.derive.changes import everywhere
+from eqsat.search.explain.changes import everywhere
 
 if TYPE_CHECKING:
     from eqsat.api.derivation import Finding, Step

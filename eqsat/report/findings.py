@@ -9,9 +9,9 @@ from eqsat import ir
 from eqsat.cost import Transfer
 from eqsat.formats.eqs import term
 from eqsat.ir import Location, Mesh, Value
+from eqsat.placement.sums import REGROUP
 from eqsat.report.summary import size
-from eqsat.search.derive.sequence import Change, Rewrite
-from eqsat.search.sums import REGROUP
+from eqsat.search.explain.sequence import Change, Rewrite
 
 _REDUCTIONS = {ir.SUM: "psum", ir.MAX: "pmax", ir.MIN: "pmin"}
 # What was wasteful: the first entry whose rule a change uses, and whose collective it takes out.

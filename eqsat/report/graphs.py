@@ -10,7 +10,7 @@ from eqsat.formats.eqs import term
 from eqsat.ir import Head, Mesh, Nested, Param, Program, is_kernel
 
 if TYPE_CHECKING:
-    from eqsat.search.saturate import Space
+    from eqsat.search.egraph.saturate import Space
 
 _STYLES = {
     "collective": 'style=filled, fillcolor="#fde3c8"',

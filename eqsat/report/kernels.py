@@ -69,7 +69,7 @@ def kernel_lines(program: Program) -> list[str]:
 
     Where a compiler will choose them, only the reductions of a program for one device are shown.
     """
-    explicit, found = program.frame.has_kernels, list[tuple[str, KernelReport]]()
+    explicit, found = program.frame.target.expresses_kernels, list[tuple[str, KernelReport]]()
     for f in program.functions:
         spelled = explicit and any(map(ir.is_kernel, f.body.values))
         if spelled or (f.mesh.size == 1 and len(f.body.values) <= _MAX_OPS):

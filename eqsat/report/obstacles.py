@@ -15,9 +15,9 @@ from eqsat.report.summary import size
 from eqsat.rewrite import Context, Replicated
 from eqsat.rewrite.equation import match
 from eqsat.rewrite.pattern import operand_of
-from eqsat.search.derive.changes import everywhere
+from eqsat.search.driver import Outcome
+from eqsat.search.explain.changes import everywhere
 from eqsat.search.history import Regathered
-from eqsat.search.optimize import Outcome
 from eqsat.search.settings import Settings
 
 MOST = 3
@@ -67,7 +67,7 @@ def obstacles(
 def _shares(block: Block, settings: Settings) -> dict[Head, list[float]]:
     """Collectives that share a launch share its time, by their sizes."""
     shares: dict[Head, list[float]] = {}
-    for value in (batched(block, {})[0] if settings.combines else block).values:
+    for value in (batched(block, {})[0] if settings.target.combines_collectives else block).values:
         if isinstance(value.op, ir.Batch) and (whole := Transfer.of(value.head)):
             per_byte = settings.model.time(whole) / max(1, sum(x.type.bytes for x in value.args))
             for x in value.args:

@@ -10,7 +10,7 @@ from eqsat.ir import Program
 from eqsat.report import explanation as words
 from eqsat.report.picture import Flow
 from eqsat.report.summary import ROWS, duration, remarks
-from eqsat.search.derive.changes import everywhere
+from eqsat.search.explain.changes import everywhere
 
 if TYPE_CHECKING:
     from eqsat.api.optimize import Result

@@ -16,6 +16,7 @@ from eqsat.rewrite.families import Contracted, Cut, Linear, Local, Parallel
 from eqsat.rewrite.floats import keeps_nan
 from eqsat.rewrite.picks import Chosen, Picked
 from eqsat.rewrite.rule import Direction, Numerics, Rule, Trigger, rule
+from eqsat.rewrite.seeds import Given
 from eqsat.rewrite.trace import computed, each, variables
 
 ALWAYS, NEARBY, NEVER = Trigger.ALWAYS, Trigger.NEARBY, Trigger.NEVER
@@ -36,6 +37,7 @@ __all__ = [
     "Direction",
     "Equal",
     "Family",
+    "Given",
     "Instance",
     "Known",
     "Linear",

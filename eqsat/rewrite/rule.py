@@ -21,6 +21,7 @@ from eqsat.rewrite.domains import Context, Tensor, Tensors
 from eqsat.rewrite.equation import Equal, Instance, Known, Replicated
 from eqsat.rewrite.floats import regroups_too_narrowly
 from eqsat.rewrite.pattern import Pattern, Seen, operand_of, pattern_of
+from eqsat.rewrite.seeds import Seeder
 from eqsat.rewrite.trace import Operands, Unknown
 
 
@@ -47,8 +48,9 @@ class Rule:
         forward: Trigger | None,
         backward: Trigger | None,
         origin: str,
+        seeds: Seeder | None = None,
     ) -> None:
-        self.function, self.origin = function, origin
+        self.function, self.origin, self.seeds = function, origin, seeds
         self.name = function.__name__
         self.family = function.__module__.rpartition(".")[2]
         self.summary = " ".join((function.__doc__ or "").split())
@@ -176,7 +178,11 @@ class Direction:
 def rule(function: Callable[..., Equal], /) -> Rule: ...
 @overload
 def rule(
-    *, forward: Trigger | None = None, backward: Trigger | None = None, origin: str = ""
+    *,
+    forward: Trigger | None = None,
+    backward: Trigger | None = None,
+    origin: str = "",
+    seeds: Seeder | None = None,
 ) -> Callable[[Callable[..., Equal]], Rule]: ...
 def rule(
     function: Callable[..., Equal] | None = None,
@@ -185,13 +191,14 @@ def rule(
     forward: Trigger | None = None,
     backward: Trigger | None = None,
     origin: str = "",
+    seeds: Seeder | None = None,
 ) -> Any:
     """Make a rule of a function that returns ``Equal``.
 
     By default a direction restates the program as written. Beyond that it runs always if it
     shrinks the term, and otherwise nearby.
     """
-    make = functools.partial(Rule, forward=forward, backward=backward, origin=origin)
+    make = functools.partial(Rule, forward=forward, backward=backward, origin=origin, seeds=seeds)
     return make if function is None else make(function)
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from eqsat.ir import Axes, Block, Value
+from eqsat.placement.sums import REGROUP
 from eqsat.rewrite import Step
-from eqsat.search.saturate import Space
-from eqsat.search.sums import REGROUP
+from eqsat.search.egraph.saturate import Space
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from dataclasses import replace
 from eqsat.cost import Cost, CostModel, Work
 from eqsat.ir import Function
 from eqsat.ir.outline import is_outlined
-from eqsat.search import kernels
-from eqsat.search import optimize as algebra
-from eqsat.search.optimize import CLEAR_GAIN, Outcome
-from eqsat.search.regather import late_uses, regather
+from eqsat.search import driver as algebra
+from eqsat.search.driver import CLEAR_GAIN, Outcome
+from eqsat.search.extract import kernels
+from eqsat.search.moves.regather import late_uses, regather
 from eqsat.search.settings import Settings
 
 # What the whole peak is worth to each lean search, as a multiple of the whole time.
@@ -55,7 +55,7 @@ def tradeoffs(function: Function, settings: Settings) -> Iterator[Function]:
 
 
 def _search(function: Function, settings: Settings, memory: float | None) -> Outcome:
-    search = kernels.optimize if settings.kernels else algebra.optimize
+    search = kernels.optimize if settings.target.expresses_kernels else algebra.optimize
     return search(function, settings, memory)
 
 
@@ -63,8 +63,9 @@ def _starts(best: Outcome, function: Function, settings: Settings) -> list[Outco
     """The best program, the input, and what searches find that charge for memory."""
     before = best.before
     found = [best, replace(best, function=function, after=before, stages=[], rules=Counter())]
-    if settings.kernels and not is_outlined(function.body):
-        settings = replace(settings, kernels=False)  # kernels would hide the late uses of a gather
+    if settings.target.expresses_kernels and not is_outlined(function.body):
+        # Kernels would hide the late uses of a gather.
+        settings = replace(settings, target=replace(settings.target, expresses_kernels=False))
         found.append(_search(function, settings, math.inf))
     if settings.memory_limit and before.peak_bytes <= settings.memory_limit:
         found.append(_search(function, settings, settings.memory_limit))
@@ -97,7 +98,7 @@ class _Regathering:
 
     def __init__(self, start: Outcome, settings: Settings) -> None:
         self.start, self.settings = start, settings
-        self.uses = late_uses(start.function.body) if settings.barriers else []
+        self.uses = late_uses(start.function.body) if settings.target.expresses_barriers else []
         self.most = len(self.uses)
         self._made = {0: start}
 

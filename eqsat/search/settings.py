@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from eqsat.cost import Cost, CostModel
 from eqsat.cost.batches import price_in_format
-from eqsat.ir import Block, Value, While
+from eqsat.ir import Block, Target, Value, While
 from eqsat.rewrite import Instance, Numerics, Rule
 from eqsat.rewrite.facts import Fact, hides_infinite_factor
 
 if TYPE_CHECKING:
-    from eqsat.search.saturate import Space
+    from eqsat.search.egraph.saturate import Space
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,7 @@ class Settings:
     numerics: Numerics = Numerics.REASSOCIATE
     effort: float = 1  # scales every budget. Budgets count work, so all machines agree.
     deadline: float = math.inf  # on ``time.monotonic``
-    kernels: bool = False  # whether the result's format can express kernels
-    spells: Callable[[Value], bool] | None = None  # which ops that format has, unless all
-    batches: bool = True  # and one collective with several operands
-    combines: bool = False  # whether its compiler forms those, so that every price assumes them
-    barriers: bool = True  # and a barrier that a compiler will respect
+    target: Target = field(default_factory=Target)
     progress: Callable[[str], None] | None = field(default=None, compare=False)
     memory_limit: float | None = None  # bytes
     finite_params: bool = True  # whether the function's parameters are taken to be finite
@@ -44,7 +40,7 @@ class Settings:
         return time.monotonic() > self.deadline
 
     def price(self, block: Block, donated: frozenset[int]) -> Cost:
-        return price_in_format(block, self.model, donated, self.combines)
+        return price_in_format(block, self.model, donated, self.target.combines_collectives)
 
     def allows(self, exact: bool) -> bool:
         return exact or self.numerics is Numerics.REASSOCIATE

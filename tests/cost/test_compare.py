@@ -13,8 +13,8 @@ from eqsat.api.quantities import memory_bytes, sweep_range
 from eqsat.cli import main
 from eqsat.costmodels import Ring
 from eqsat.errors import DoesNotFit
-from eqsat.search import optimize as search
-from eqsat.search.regather import late_uses, regather
+from eqsat.search import driver as search
+from eqsat.search.moves.regather import late_uses, regather
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 GATHER, LAYERS = (str(EXAMPLES / name) for name in ("gather_or_multiply.eqs", "fsdp_layers.eqs"))

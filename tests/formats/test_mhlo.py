@@ -7,7 +7,7 @@ import eqsat
 from eqsat import ir
 from eqsat.api.optimize import configure
 from eqsat.cost import CostModel
-from eqsat.search.saturate import saturate
+from eqsat.search.egraph.saturate import saturate
 
 ROW, GRID, EXTENTS = "tensor<?xf32>", "tensor<?x?xf32>", "tensor<2xindex>"
 

@@ -6,8 +6,8 @@ import networkx as nx
 import pytest
 
 from eqsat.api.optimize import configure
-from eqsat.search.problem import Option, Problem, labels, split
-from eqsat.search.solve import Solver
+from eqsat.search.extract.problem import Option, Problem, labels, split
+from eqsat.search.extract.solve import Solver
 
 
 def random_options(seed, classes):

@@ -5,9 +5,9 @@ from programs import collectives, program
 
 import eqsat
 from eqsat import ir
-from eqsat.api.optimize import configure, for_format
+from eqsat.api.optimize import configure, for_target
 from eqsat.ir import all_reduce
-from eqsat.search.saturate import saturate
+from eqsat.search.egraph.saturate import saturate
 
 LINE, CUBE = ir.Mesh.of(a=8), ir.Mesh.of(a=2, b=2, c=2)
 
@@ -44,7 +44,7 @@ def test_the_egraph_saturates_in_linear_size(shape):
     sizes = []
     for n in (8, 16, 32):
         given = SHAPES[shape](n)
-        space = saturate(given.main, for_format(configure(), given))
+        space = saturate(given.main, for_target(configure(), given))
         assert space.stop_reason == "saturated"
         sizes.append(space.size)
     assert sizes[2] - sizes[1] <= 2.05 * (sizes[1] - sizes[0])
@@ -93,7 +93,7 @@ def test_a_sample_of_repeated_layers_finds_the_saving_in_all(growth):
 
 
 def test_past_the_most_that_is_searched_the_rest_is_kept_and_the_result_says_so(monkeypatch):
-    monkeypatch.setattr("eqsat.search.saturate._MOST_SEARCHED", 90)
+    monkeypatch.setattr("eqsat.search.egraph.saturate._MOST_SEARCHED", 90)
     result = eqsat.optimize(blocks([1024] * 8))
     assert 8 < result.after.collectives < 16
     assert result.stop_reason == "node limit"

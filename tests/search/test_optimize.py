@@ -105,7 +105,7 @@ def test_processes_with_different_hash_seeds_write_the_same(shared):
 
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="threads cannot be counted")
 def test_the_environment_cannot_give_egglog_more_threads():
-    script = "import os, eqsat.search.egraph; print(len(os.listdir('/proc/self/task')))"
+    script = "import os, eqsat.search.egraph.engine; print(len(os.listdir('/proc/self/task')))"
     one, many = (
         subprocess.check_output(
             [sys.executable, "-c", script], env=os.environ | {"RAYON_NUM_THREADS": count}
@@ -117,7 +117,7 @@ def test_the_environment_cannot_give_egglog_more_threads():
 
 def test_an_interrupt_ends_the_command_without_a_traceback(monkeypatch, tmp_path):
     monkeypatch.setattr(
-        "eqsat.search.optimize.extract", lambda *_: signal.default_int_handler(signal.SIGINT, None)
+        "eqsat.search.driver.extract", lambda *_: signal.default_int_handler(signal.SIGINT, None)
     )
     assert main(["optimize", BLOCK, "-o", str(tmp_path / "out")]) == 130
     assert not (tmp_path / "out").exists()

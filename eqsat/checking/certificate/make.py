@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from eqsat.checking.certificate.model import Equation, Move
 from eqsat.ir import While
 from eqsat.search import history
-from eqsat.search.derive.prove import Proof
+from eqsat.search.explain.prove import Proof
 
 Prover = Callable[[history.Extracted], Proof]
 

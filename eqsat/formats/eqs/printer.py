@@ -25,7 +25,7 @@ class EqsFrame:
     text: str | None = None  # as it was read
     read: tuple[Function, ...] = ()
     format: str = FORMAT
-    has_kernels: bool = True
+    target = I.Target()
 
     def write(self, functions: tuple[Function, ...]) -> str:
         return self.text if self.text is not None and functions == self.read else text(functions)

@@ -8,7 +8,7 @@ from typing import Any
 from eqsat.formats import worker
 from eqsat.formats.mlir.context import ir, parse, run_passes
 from eqsat.formats.mlir.writer import Writer
-from eqsat.ir import Function
+from eqsat.ir import XLA, Function
 
 _HOLE = re.compile(r'"eqsat\.hole"\((.*?)\) \{end = "([\w.]+)", index = (\d+) : i64\}.*')
 
@@ -41,7 +41,7 @@ class MlirFrame:
     read: tuple[Function, ...]
     template: str
     writer: Callable[[Function], Writer]
-    has_kernels: bool = False
+    target = XLA
 
     def write(self, functions: tuple[Function, ...]) -> str:
         if self.text is not None and functions == self.read:

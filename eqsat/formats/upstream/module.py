@@ -14,8 +14,8 @@ from eqsat.formats.upstream.emit import Ref
 from eqsat.formats.upstream.reader import UpstreamReader
 from eqsat.formats.upstream.shard import Grid
 from eqsat.formats.upstream.text import CALL, Listing, Syntax, find_mlir_opt
-from eqsat.formats.upstream.writer import UpstreamWriter
-from eqsat.ir import Axes, Function, Mesh, OnAxes, Program
+from eqsat.formats.upstream.writer import UpstreamWriter, has_spelling
+from eqsat.ir import Axes, Function, Mesh, OnAxes, Program, Target
 
 FORMAT = "mlir"
 
@@ -37,7 +37,7 @@ class UpstreamFrame:
     holes: list[_Hole]
     syntax: Syntax
     format = FORMAT
-    has_kernels = True
+    target = Target(expresses_batches=False, expresses_barriers=False, expresses=has_spelling)
 
     def write(self, functions: tuple[Function, ...]) -> str:
         """A function that has not changed keeps its ops."""

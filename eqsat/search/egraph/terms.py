@@ -1,11 +1,11 @@
 """The terms that an e-graph starts from: a program's, and their restatements."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from eqsat.ir import Value
+from eqsat.ir import Value, unknown
 from eqsat.rewrite import Instance, Trigger
-from eqsat.search.matcher import Matcher
+from eqsat.search.egraph.matcher import Matcher
 
 _RESTATEMENTS = 3  # how often a restatement is restated in its turn
 
@@ -46,17 +46,3 @@ def restate(values: Sequence[Value], others: Iterable[Value], matcher: Matcher) 
         if value not in known:
             give(value, 0)
     return terms
-
-
-def unknown(terms: Iterable[Value], known: Container[Value]) -> Iterator[Value]:
-    """What ``known`` lacks of these terms, operands first. The caller adds each as it comes."""
-    for term in terms:
-        stack = [term]
-        while stack:
-            top = stack[-1]
-            if top in known:
-                stack.pop()
-            elif missing := [x for x in top.args if x not in known]:
-                stack += missing
-            else:
-                yield stack.pop()

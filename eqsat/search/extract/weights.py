@@ -9,9 +9,9 @@ from eqsat.cost import CostModel, Kernel, Transfer, Work
 from eqsat.cost.batches import groups
 from eqsat.cost.estimate import estimate, is_view
 from eqsat.ir import Block, Head, Value
-from eqsat.search.egraph import Node
-from eqsat.search.problem import Option, Options, Problem
-from eqsat.search.saturate import Space
+from eqsat.search.egraph.engine import Node
+from eqsat.search.egraph.saturate import Space
+from eqsat.search.extract.problem import Option, Options, Problem
 from eqsat.search.settings import Settings
 
 # A new op must beat the input's by this share, and by this much of a launch, so that differences
@@ -59,7 +59,7 @@ def weigh(
             ):
                 free[c] = node
     model = settings.model
-    shares = _batched(block, model, bias) if settings.batches else ()
+    shares = _batched(block, model, bias) if settings.target.expresses_batches else ()
     batched = {(class_of[x], x.head): share for x, share in shares}
     weights: dict[object, tuple[float, float]] = {}
     options: Options = {}

@@ -2,7 +2,7 @@
 
 from ortools.sat.python import cp_model_helper as sat  # cp_model would import pandas
 
-from eqsat.search.problem import Choice, Problem, weight
+from eqsat.search.extract.problem import Choice, Problem, weight
 
 _RESOLUTION = 1e6  # the known choice weighs this much, once weights are integers
 _PARAMETERS = """

@@ -9,9 +9,9 @@ from eqsat import ir
 from eqsat.cost import Transfer
 from eqsat.ir import Block, Location, Value
 from eqsat.search import history
-from eqsat.search.derive.convert import Event
-from eqsat.search.derive.prove import Proof
-from eqsat.search.derive.sequence import Change, Rewrite, Sequence
+from eqsat.search.explain.convert import Event
+from eqsat.search.explain.prove import Proof
+from eqsat.search.explain.sequence import Change, Rewrite, Sequence
 
 
 class Changes:

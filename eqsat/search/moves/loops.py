@@ -9,10 +9,10 @@ from eqsat.cost.price import trips
 from eqsat.errors import IllTyped
 from eqsat.ir import Axes, Block, Function, Value, While
 from eqsat.ir.loops import counter, invariants
+from eqsat.placement.pending import Pending, as_terms
 from eqsat.rewrite import accumulators
+from eqsat.search.egraph.saturate import saturate
 from eqsat.search.history import Extracted, Hoisted, Peeled, Sunk
-from eqsat.search.pending import Pending, as_terms
-from eqsat.search.saturate import saturate
 from eqsat.search.settings import Settings
 
 _ATTEMPTS = 3

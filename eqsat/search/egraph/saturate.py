@@ -4,13 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from eqsat import ir
-from eqsat.ir import Axes, Function, Value
-from eqsat.rewrite import Context, Instance, Step, Trigger
-from eqsat.search.egraph import EGraph, Frozen
-from eqsat.search.matcher import Matcher
-from eqsat.search.seeds import picks, placements
+from eqsat.ir import Axes, Function, Value, unknown
+from eqsat.rewrite import Context, Given, Instance, Step, Trigger
+from eqsat.search.egraph.engine import EGraph, Frozen
+from eqsat.search.egraph.matcher import Matcher
+from eqsat.search.egraph.terms import restate
 from eqsat.search.settings import Settings
-from eqsat.search.terms import restate, unknown
 
 SATURATED, NODE_LIMIT, ITERATION_LIMIT, TIME_LIMIT = (
     "saturated",
@@ -79,11 +78,19 @@ def saturate(
         context = Context(_groups(function, terms.given, settings))
         if context != matcher.context:
             matcher = Matcher(settings, context)
-        seeds, steps = [*terms.seeds, *picks(block, values), *also], []
-        for axes in context.groups if place else ():
-            found = placements(block, terms, axes, _hints(function, axes), settings)
-            seeds += found.terms
-            steps += found.steps
+        given = Given(
+            function,
+            values,
+            terms.given,
+            terms.restates,
+            context.groups,
+            settings.effort,
+            settings.allows(exact=False),
+        )
+        seeders = dict.fromkeys(rule.seeds for rule in settings.rules if place)
+        sown = [seed for seeder in seeders if seeder for seed in seeder(given)]
+        seeds = [*terms.seeds, *also, *(x for x in sown if isinstance(x, Value))]
+        steps = [x for x in sown if isinstance(x, Step)]
     with settings.phase("saturate"):
         egraph = EGraph(matcher.watched())
         known = dict.fromkeys(block.values)
@@ -124,9 +131,3 @@ def _groups(function: Function, values: Sequence[Value], settings: Settings) -> 
     if settings.effort >= _SUB_AXES_EFFORT:
         named += [Axes(part) for axes in named for part in (axes.digits[:1], axes.digits[1:])]
     return tuple(axes for axes in dict.fromkeys([*used, *named]) if axes)
-
-
-def _hints(function: Function, axes: Axes) -> dict[Value, int]:
-    """The dimension of each parameter that is split over ``axes``."""
-    pairs = zip(function.body.params, function.in_shardings or (), strict=False)
-    return {x: d for x, layout in pairs for d, split in enumerate(layout) if not axes - split}

@@ -11,12 +11,11 @@ from collections.abc import Iterator, Sequence
 
 from eqsat import ir
 from eqsat.errors import Unsupported
-from eqsat.ir import Block, Head, Value
+from eqsat.ir import Block, Head, Value, unknown
 from eqsat.rewrite import Instance, Step
 from eqsat.rewrite.facts import bounds, shows
-from eqsat.search.derive.closure import Closure, Reason
-from eqsat.search.saturate import Space
-from eqsat.search.terms import unknown
+from eqsat.search.egraph.saturate import Space
+from eqsat.search.explain.closure import Closure, Reason
 
 _SWEEPS = 3  # over the classes in reach, before the reach grows
 # Terms of one class that are not yet known to be equal multiply in its users, so there may be only

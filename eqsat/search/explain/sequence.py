@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from eqsat.cost import Transfer
 from eqsat.ir import Bilinear, Block, Location, Value
-from eqsat.search.derive.convert import Converter, Event
-from eqsat.search.derive.prove import Proof
+from eqsat.search.explain.convert import Converter, Event
+from eqsat.search.explain.prove import Proof
 
 # Each step is priced as a whole program, so a change of a large one gets fewer.
 _FEWEST_STEPS, _MOST_STEPS, _PRICED_OPS = 4, 12, 15_000

@@ -7,7 +7,7 @@ from eqsat.ir import Head, Op, Value
 from eqsat.rewrite import Context, Direction, Instance, Trigger
 from eqsat.rewrite.equation import ground
 from eqsat.rewrite.pattern import Pattern, operand_of
-from eqsat.search.egraph import Edge
+from eqsat.search.egraph.engine import Edge
 from eqsat.search.settings import Settings
 
 _ON_TERMS = Trigger.WRITTEN | Trigger.RESTATED

@@ -9,9 +9,9 @@ from contextlib import suppress
 from eqsat import ir
 from eqsat.errors import IllTyped
 from eqsat.ir import Axes, Factor, Value
+from eqsat.rewrite import Given
 from eqsat.rewrite.families import grown, ignores
 from eqsat.rewrite.floats import scatter_in_f32, scatters_narrowly
-from eqsat.search.terms import Terms
 
 _TILING_DEPTH = 6
 
@@ -22,18 +22,18 @@ class Lift:
     ``totals[v]`` is the same for a ``v`` that is a partial result: its reduction over the axes.
     """
 
-    def __init__(self, terms: Terms, axes: Axes, hints: Mapping[Value, int]) -> None:
+    def __init__(self, given: Given, axes: Axes, hints: Mapping[Value, int]) -> None:
         self.axes, self.mask = axes, axes.mask
         self.whole: dict[Value, Value] = {}
         self.dim: dict[Value, int] = {}
         self.totals: dict[Value, Value] = {}
-        wanted = self._wanted(terms.given)
-        useful = _before_anchors(terms)
-        for value in terms.given:
+        wanted = self._wanted(given.terms)
+        useful = _before_anchors(given)
+        for value in given.terms:
             if value.varies & self.mask and value in useful and value.type.is_tensor:
                 with suppress(IllTyped):
                     self._lift(value, hints.get(value, wanted.get(value)))
-            first = terms.restates.get(value)
+            first = given.restates.get(value)
             if first is not None and value in self.whole and first not in self.whole:
                 self.whole[first], self.dim[first] = self.whole[value], self.dim[value]
 
@@ -117,21 +117,21 @@ class Lift:
         return wanted
 
 
-def _before_anchors(terms: Terms) -> set[Value]:
+def _before_anchors(given: Given) -> set[Value]:
     """Values upstream of an op to which the sharding matters. After the last, it can stay."""
     useful: set[Value] = set()
     origin: dict[Value, Value] = {}  # the collective that a chain of fusible ops starts from
-    for value in terms.given:
+    for value in given.terms:
         if isinstance(value.op, ir.ReduceScatter | ir.AllToAll):
             origin[value] = value
         elif value.op.fusible and (found := [origin[x] for x in value.args if x in origin]):
             origin[value] = found[0]
             if len(set(found)) > 1:
                 useful.add(value)  # two collectives meet, and might be one
-    for value in reversed(terms.given):
+    for value in reversed(given.terms):
         op, size = value.op, value.type.bytes
         shrinks = bool(value.args) and size < max([x.type.bytes for x in value.args])
-        if value in useful or value in terms.restates or shrinks or (value.args and not op.fusible):
+        if value in useful or value in given.restates or shrinks or (value.args and not op.fusible):
             useful.add(value)
             useful.update(value.args)
     return useful

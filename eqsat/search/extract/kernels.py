@@ -18,12 +18,13 @@ from eqsat.ir import Block, Function, Value
 from eqsat.ir.nest import Nest, is_reduction
 from eqsat.ir.outline import is_outlined, is_scalar, outline
 from eqsat.rewrite import Numerics
-from eqsat.search import optimize as algebra
-from eqsat.search.egraph import Node
-from eqsat.search.extract import extract, rules_behind
+from eqsat.search import driver as algebra
+from eqsat.search.driver import CLEAR_GAIN, MEMORY_GROWTH, Outcome
+from eqsat.search.egraph.engine import Node
+from eqsat.search.egraph.saturate import Space
+from eqsat.search.extract.credit import rules_behind
+from eqsat.search.extract.extraction import extract
 from eqsat.search.history import Extracted, Fused, Stage
-from eqsat.search.optimize import CLEAR_GAIN, MEMORY_GROWTH, Outcome
-from eqsat.search.saturate import Space
 from eqsat.search.settings import Settings
 
 _WORK = 4000  # ops priced in one e-graph's local search
@@ -117,8 +118,7 @@ class _Pricer:
         return self._known[plain]
 
     def _unspelled(self, values: Iterable[Value]) -> set[str]:
-        spells = self.settings.spells
-        return {x.op.name for x in values if spells and not spells(x)}
+        return {x.op.name for x in values if not self.settings.target.expresses(x)}
 
     def _charge(self, nest: Nest) -> float:
         return self.settings.model.charge(Fusion.of(nest).work)

@@ -4,7 +4,7 @@ from collections.abc import Generator
 from typing import Any, NamedTuple, TypeAlias
 
 from eqsat.ir import Value
-from eqsat.search.derive.closure import Closure, Reason
+from eqsat.search.explain.closure import Closure, Reason
 
 
 class Around(NamedTuple):

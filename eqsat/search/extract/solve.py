@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Mapping, Set
 
-from eqsat.search import exact
-from eqsat.search.flow import Flow
-from eqsat.search.problem import Choice, Option, Problem, labels, split, weight
+from eqsat.search.extract import exact
+from eqsat.search.extract.flow import Flow
+from eqsat.search.extract.problem import Choice, Option, Problem, labels, split, weight
 from eqsat.search.settings import Settings
 
 _EXACT_OPTIONS = 400  # a problem with at most this many goes to the solver whole

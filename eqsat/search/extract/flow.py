@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from eqsat.search.problem import Choice, Problem
+from eqsat.search.extract.problem import Choice, Problem
 
 
 class Flow:

@@ -8,8 +8,8 @@ from eqsat.ir import Block, Function, Value
 from eqsat.ir.outline import outline
 from eqsat.rewrite import Context, Direction, Step
 from eqsat.rewrite.equation import ground
+from eqsat.search.driver import Outcome
 from eqsat.search.history import Applied, Fused, Stage
-from eqsat.search.optimize import Outcome
 from eqsat.search.settings import Settings
 
 FIXED_POINT = "greedy passes done"
@@ -62,7 +62,7 @@ def optimize(function: Function, settings: Settings) -> Outcome:
                         block = stage.after
                 if block is start:
                     break
-        if settings.kernels:
+        if settings.target.expresses_kernels:
             stages.append(Fused(block, block := outline(block)))
     before, after = (settings.price(x, function.donated) for x in (function.body, block))
     stages = [x for x in stages if x.before != x.after and block != function.body]

@@ -11,12 +11,12 @@ from eqsat.cost import Cost, Transfer
 from eqsat.cost.batches import groups
 from eqsat.ir import Block, Function, Head, Value
 from eqsat.rewrite.accumulators import adds_few_terms, sunk_by_xla, sunk_narrowly_by_xla
-from eqsat.search import loops
-from eqsat.search.batch import batch, gather_small
-from eqsat.search.extract import Extraction, extract
-from eqsat.search.focus import sample
+from eqsat.search.egraph.sampling import sample
+from eqsat.search.egraph.saturate import SATURATED, TIME_LIMIT, Space, saturate
+from eqsat.search.extract.extraction import Extraction, extract
 from eqsat.search.history import Applied, Batched, Extracted, Hoisted, Inside, Peeled, Stage, Sunk
-from eqsat.search.saturate import SATURATED, TIME_LIMIT, Space, saturate
+from eqsat.search.moves import loops
+from eqsat.search.moves.batch import batch, gather_small
 from eqsat.search.settings import Settings
 
 MEMORY_GROWTH = 1.15  # how much more memory than the input's a result may take
@@ -52,7 +52,9 @@ def optimize(function: Function, settings: Settings, memory: float | None = None
     with settings.phase("price"):
         before = settings.price(function.body, function.donated)
     memory = MEMORY_GROWTH * before.peak_bytes if memory is None else memory
-    search = _Search(Outcome(function, before, before), settings, memory, settings.combines)
+    search = _Search(
+        Outcome(function, before, before), settings, memory, settings.target.sinks_accumulators
+    )
     search.run()
     if not search.held_back:
         return search.outcome
@@ -90,7 +92,7 @@ class _Search:
         for _ in range(max(1, round(_ROUNDS * math.sqrt(self.settings.effort)))):
             if not self._round():
                 break
-        if self.settings.batches:
+        if self.settings.target.expresses_batches:
             self._batch()
 
     def _move(self, move: Move, index: int) -> bool:
@@ -126,7 +128,9 @@ class _Search:
         return layers.focus(self._unbatched(space).block)
 
     def _unbatched(self, space: Space) -> Extraction:
-        settings = replace(self.settings, batches=False)
+        settings = replace(
+            self.settings, target=replace(self.settings.target, expresses_batches=False)
+        )
         return extract(space, settings, bias=settings.model.transfer_bias)
 
     def _round(self) -> bool:
@@ -158,7 +162,11 @@ class _Search:
                 break
         # The estimate shares launches among the input's collectives only, which can hide a gain.
         body = self.function.body
-        if settings.combines and space.size < _RETRIED and any(x[1:] for x in groups(body)):
+        if (
+            settings.target.combines_collectives
+            and space.size < _RETRIED
+            and any(x[1:] for x in groups(body))
+        ):
             found = self._unbatched(space)
             self._offer([Extracted(body, found.block, space)], found.rules)
         return False
@@ -211,7 +219,7 @@ class _Search:
         with self.settings.phase("batch"):
             gathered = gather_small(block, self.settings)
             attempts: list[list[Applied | Batched | None]] = [[gathered]]
-            if not self.settings.combines:
+            if not self.settings.target.combines_collectives:
                 attempts = [[batch(block)], [gathered, gathered and batch(gathered.after)]]
         made = [stages for attempt in attempts if (stages := [x for x in attempt if x])]
         if made:

@@ -8,18 +8,16 @@ program. A seed is only a term, so none of this bears on soundness.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from eqsat import ir
-from eqsat.ir import Axes, Block, Value
-from eqsat.rewrite import Chosen, Picked, Step
+from eqsat.ir import Axes, Block, Value, unknown
+from eqsat.placement.lift import Lift
+from eqsat.placement.pending import Pending
+from eqsat.placement.sums import regroup
+from eqsat.rewrite import Chosen, Given, Picked, Step
 from eqsat.rewrite.families import ignores
 from eqsat.rewrite.picks import chosen_dim
-from eqsat.search.lift import Lift
-from eqsat.search.pending import Pending
-from eqsat.search.settings import Settings
-from eqsat.search.sums import regroup
-from eqsat.search.terms import Terms, unknown
 
 Place = tuple[Value, int]  # a dimension of a value
 
@@ -30,18 +28,30 @@ class Seeds:
     steps: list[Step] = field(default_factory=list)  # equations that no rule would reach
 
 
-def placements(
-    block: Block, terms: Terms, axes: Axes, hints: Mapping[Value, int], settings: Settings
-) -> Seeds:
-    """Other places for the collectives over ``axes``. ``hints`` say how parameters are sharded."""
+def placements(given: Given) -> Iterator[Value | Step]:
+    """Other places for the collectives over each group of axes."""
+    for axes in given.groups:
+        seeds = _along(given, axes)
+        yield from seeds.terms
+        yield from seeds.steps
+
+
+def _hints(function: ir.Function, axes: Axes) -> dict[Value, int]:
+    """The dimension of each parameter that is split over ``axes``."""
+    pairs = zip(function.body.params, function.in_shardings or (), strict=False)
+    return {x: d for x, layout in pairs for d, split in enumerate(layout) if not axes - split}
+
+
+def _along(given: Given, axes: Axes) -> Seeds:
+    block, hints = given.function.body, _hints(given.function, axes)
     seeds, mask = Seeds(), axes.mask
     communicates = any(
-        isinstance(v.op, ir.Collective) and v.op.axes.mask == mask for v in terms.given
+        isinstance(v.op, ir.Collective) and v.op.axes.mask == mask for v in given.terms
     )
-    lift = Lift(terms if communicates else Terms(), axes, hints)
+    lift = Lift(given if communicates else replace(given, terms=()), axes, hints)
 
     # The values that every rank of a group would hold alike.
-    known, values, same = {*block.values, *terms.given}, list(terms.given), dict(terms.restates)
+    known, values, same = {*block.values, *given.terms}, list(given.terms), dict(given.restates)
 
     def include(*roots: Value) -> list[Value]:
         start = len(values)
@@ -56,12 +66,12 @@ def placements(
     roots = [*block.roots, *(lift.whole[x] for x in block.roots if x in lift.whole)]
     shared = [v for v in values if not v.varies & mask]
     for step in regroup(shared, roots, pending.partials):
-        if settings.allows(ir.SUM.exact(step.source.dtype)):
+        if given.reassociates or ir.SUM.exact(step.source.dtype):
             seeds.steps.append(step)
             same[step.target] = step.source
             pending.defer(include(step.target), {})
-    joining = Pending(axes, {x for x in terms.given if len(block.users.get(x, ())) == 1})
-    joining.defer(terms.given, terms.restates)
+    joining = Pending(axes, {x for x in given.terms if len(block.users.get(x, ())) == 1})
+    joining.defer(given.terms, given.restates)
     seeds.terms += [*pending.later(), *joining.later()]
     reductions = [v for v, partial in pending.partials.items() if not partial.operands]
     for total, moved in pending.earlier(reductions):
@@ -85,7 +95,7 @@ def placements(
             ):
                 shard = ir.all_slice(value, axes, dim)
                 seeds.terms.append(ir.all_gather(shard, axes, dim) if value in joints else shard)
-    seeds.terms += values[len(terms.given) :]
+    seeds.terms += values[len(given.terms) :]
     return seeds
 
 
@@ -151,8 +161,9 @@ def _joints(
     return {v for v in shared if v not in inside and not isinstance(v.op, ir.Generated)}
 
 
-def picks(block: Block, values: Sequence[Value]) -> list[Value]:
+def picks(given: Given) -> list[Value]:
     """Slices and takes, moved up through each value of which they keep all that is used."""
+    block, values = given.function.body, given.values
     wanted: dict[Value, list[Value]] = defaultdict(list, {x: [x] for x in block.roots})
     seeds = []
     for value in reversed(values):

@@ -1,0 +1,1 @@
+"""Where else each value could be: the seeds of the rules that move collectives."""

@@ -1,0 +1,1 @@
+"""Choosing the cheapest program in an e-graph."""

@@ -1,0 +1,1 @@
+"""Changes that are not equations between terms. Each only yields candidates for the driver."""

@@ -1,0 +1,25 @@
+"""Every number in the search and the prices that was chosen by trying it, with the reason for it.
+
+None of them bears on soundness. Budgets count work and not time, so that all machines agree, and
+``effort`` scales them. A fact about a compiler or a device stands beside the code that models it.
+"""
+
+# Accepting a candidate
+
+
+# Saturation
+
+
+# Seeds
+
+
+# Sampling the layers of a large program
+
+
+# Extraction
+
+
+# Moves
+
+
+# Prices
