@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from eqsat.api.files import save as save
     from eqsat.api.jit.decorator import jit as jit
     from eqsat.api.models import price as price
-    from eqsat.api.optimize import Result as Result
     from eqsat.api.optimize import optimize as optimize
+    from eqsat.api.result import Result as Result
     from eqsat.api.rules import choose_rules as choose_rules
     from eqsat.api.rules import verify as verify
     from eqsat.api.vs_xla import vs_xla as vs_xla
@@ -40,7 +40,7 @@ _HOMES = {
     "Mesh": "ir",
     "Program": "ir",
     "build": "api.builder",
-    "Result": "api.optimize",
+    "Result": "api.result",
     "check": "api.execute",
     "run": "api.execute",
     "explain": "api.explain",

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from eqsat.api.execute import _same_outside_functions
-from eqsat.api.files import File, Source, _contents, convert, load, without_cycle_collection
+from eqsat.api.files import File, Source, _contents, convert, load
 from eqsat.checking.certificate import file
 from eqsat.checking.certificate.equations import Equations
 from eqsat.checking.certificate.model import Certificate, Rejected, demand
 from eqsat.checking.certificate.replay import replay as follow
 from eqsat.checking.verdict import Verdict
 from eqsat.errors import EqsatError
+from eqsat.garbage import without_cycle_collection
 from eqsat.ir import Program
 from eqsat.rewrite import Numerics, Rule
 from eqsat.rewrite.partitions import objection, sound_partitions

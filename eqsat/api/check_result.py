@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from eqsat.api.certificates import replay
 from eqsat.api.execute import check, fits
-from eqsat.api.optimize import Result
+from eqsat.api.result import Result
 from eqsat.checking.verdict import Verdict
 from eqsat.ir import Program
 

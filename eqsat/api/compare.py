@@ -6,10 +6,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from eqsat.api import optimize as optimizing
-from eqsat.api.files import Source, without_cycle_collection
+from eqsat.api.files import Source
 from eqsat.api.models import (
     HardwareSource,
     ModelSource,
@@ -17,15 +16,20 @@ from eqsat.api.models import (
     load_hardware,
     price_under,
 )
-from eqsat.api.optimize import Result
+from eqsat.api.optimize import Rules, configure
 from eqsat.api.quantities import memory_bytes, sweep_range
+from eqsat.api.result import Result
+from eqsat.api.search import search_program
 from eqsat.api.writing import write
 from eqsat.cost import Cost, CostModel, Kernel, Transfer, Work, estimate
 from eqsat.costmodels import MODELS, Measured
 from eqsat.errors import EqsatError
+from eqsat.garbage import without_cycle_collection
 from eqsat.ir import Program, nested_values
 from eqsat.report import comparison as report
-from eqsat.report.coverage import require_read
+from eqsat.report.plots import plotter
+from eqsat.results.comparison import ComparedPrograms, Point, Sweep
+from eqsat.results.coverage import require_read
 from eqsat.search.driver import CLEAR_GAIN
 from eqsat.search.egraph.saturate import TIME_LIMIT
 from eqsat.search.memory import tradeoffs
@@ -36,43 +40,8 @@ _ALIKE = 0.05  # about the error of a fitted profile
 _BISECTIONS = 8  # of the interval in which the best program changes
 
 
-class Point(NamedTuple):
-    program: Program
-    cost: Cost
-
-
-class Sweep(NamedTuple):
-    """``programs[winners[i]]`` is best at ``values[i]``; ``costs[p][i]`` is a program's there."""
-
-    parameter: Literal["bandwidth", "latency"]
-    values: tuple[float, ...]  # in GB/s or microseconds, of the slowest link that the mesh uses
-    programs: tuple[Program, ...]
-    costs: tuple[tuple[Cost, ...], ...]
-    winners: tuple[int, ...]
-    crossings: tuple[tuple[float, int, int], ...]  # a value, and the winners below and above it
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """Each model's best program, priced under every model."""
-
-    models: dict[str, CostModel]
-    input: Program
-    programs: dict[str, Program]  # all that it mentions, by label: "input", "A", "B" and so on
-    costs: dict[str, dict[str, Cost]]  # of the input and each winner, under each model
-    winners: dict[str, str]  # a label for each model
-    stop_reason: str
-    front: tuple[Point, ...] = ()  # under the first model, like the sweep
-    sweep: Sweep | None = None
-
-    def label(self, program: Program) -> str:
-        return next(label for label, other in self.programs.items() if other == program)
-
-    def regret(self, label: str, model: str) -> float:
-        """How much dearer a program is under a model than that model's winner, as a fraction."""
-        figure = self.models[model].figure
-        own, best = (figure(self.costs[x][model]) for x in (label, self.winners[model]))
-        return 0 if own <= best else own / best - 1 if best else math.inf
+class Comparison(ComparedPrograms):
+    """Each model's best program, priced under every model, as tables, JSON or a plot."""
 
     def as_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
@@ -80,8 +49,6 @@ class Comparison:
 
     def plot(self, path: str) -> None:
         """Draw the regrets, and any front or sweep, into a PNG, SVG or PDF file."""
-        from eqsat.report.plots import plotter
-
         write(plotter(path)(self), path)
 
     def __str__(self) -> str:
@@ -106,7 +73,7 @@ class Saturated:
     ) -> Result:
         settings = self._settings(cost_model(cost, hardware))
         limited = replace(settings, memory_limit=memory_bytes(memory_limit))
-        return optimizing.search_program(self.first.input, limited)
+        return Result.of(search_program(self.first.input, limited))
 
     def pareto(
         self, cost: ModelSource = "ring", hardware: HardwareSource = None
@@ -209,7 +176,7 @@ class Saturated:
             if seen:
                 # The memory that a choice takes is for the comparison to show, not to limit.
                 settings = replace(self._settings(model), memory_limit=math.inf)
-                found.append(optimizing.search_program(first.input, settings).program)
+                found.append(search_program(first.input, settings).program)
             seen.append((model.weighs_memory, charges))
         return list(dict.fromkeys(found))
 
@@ -226,15 +193,15 @@ def saturate(
     cost: ModelSource = "ring",
     hardware: HardwareSource = None,
     numerics: str = "reassociate",
-    rules: optimizing.Rules = None,
+    rules: Rules = None,
     effort: float = 1,
     time_limit: float | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Saturated:
     """Search once, as ``optimize`` does, and keep the e-graphs."""
     model = cost_model(cost, hardware)
-    settings = optimizing.configure(model, None, numerics, rules, effort, time_limit, progress)
-    return Saturated(optimizing.search_program(program, settings))
+    settings = configure(model, None, numerics, rules, effort, time_limit, progress)
+    return Saturated(Result.of(search_program(program, settings)))
 
 
 def compare(

@@ -1,10 +1,9 @@
 """Programs from whatever users hold them in, and back into files."""
 
 import contextlib
-import gc
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -13,6 +12,7 @@ from eqsat.api.writing import File as File
 from eqsat.errors import EqsatError
 from eqsat.formats import limits
 from eqsat.formats.detect import read
+from eqsat.garbage import without_cycle_collection
 from eqsat.ir import Program
 
 
@@ -63,18 +63,6 @@ def convert(source: Source, to: str, *, mlir_opt: str | None = None) -> Program:
 def save(content: object, path: File) -> None:
     """Write ``str(content)``. The file holds its old text or all of the new, never a part."""
     write(str(content).encode(), path)
-
-
-@contextlib.contextmanager
-def without_cycle_collection() -> Iterator[None]:
-    """Programs are many objects and few cycles; looking for those took half of a search's time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _contents(source: Any) -> tuple[str | bytes, str]:

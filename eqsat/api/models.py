@@ -18,7 +18,7 @@ from eqsat.costmodels import MODELS, Hardware, Measured, Ring, profiles
 from eqsat.costmodels.ring import DEFAULT_HARDWARE
 from eqsat.errors import EqsatError
 from eqsat.ir import AllReduce, Mesh, Program, Reducer
-from eqsat.report.coverage import coverage, notes, require_read
+from eqsat.results.coverage import coverage, notes, require_read
 
 ModelSource: TypeAlias = str | os.PathLike[str] | CostModel | type[CostModel]
 HardwareSource: TypeAlias = str | os.PathLike[str] | Hardware | None

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from eqsat.api.optimize import Result
+from eqsat.api.result import Result
 from eqsat.backends import xla
 from eqsat.cost import Cost, CostModel, scheduled
 from eqsat.cost.price import cost_of

@@ -17,8 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from eqsat.api.models import price_under
-    from eqsat.report.coverage import coverage, notes
     from eqsat.report.summary import ROWS
+    from eqsat.results.coverage import coverage, notes
 
     model = pricing.model(options)
     program = files.read(options.input, options)

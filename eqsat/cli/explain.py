@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from eqsat.cli import files, outputs, pricing, searching
 
 if TYPE_CHECKING:
-    from eqsat.api.optimize import Result
+    from eqsat.api.result import Result
 
 EXAMPLE = "eqsat explain step.mlir --html report.html"
 _NONE = "no sequence of rewrites was found. The programs may still be equal: try eqsat check."
@@ -34,8 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from eqsat.api.explain import explain
-    from eqsat.api.files import without_cycle_collection
     from eqsat.errors import EqsatError
+    from eqsat.garbage import without_cycle_collection
 
     arguments = searching.search_arguments(options)
     programs = [files.read(path, options) for path in (options.input, options.other) if path]
@@ -65,7 +65,7 @@ def _report(result: "Result", options: argparse.Namespace) -> str:
     if not options.json:
         more = [best and explanation.ranking(best), costs and explanation.earnings(result, costs)]
         return "\n\n".join([result.explanation(), *(x for x in more if isinstance(x, str))])
-    figures = explanation.as_dict(result) | ({"found": True} if options.other else {})
+    figures = explanation.as_dict(result.derivation) | ({"found": True} if options.other else {})
     if best:
         figures["top"] = [
             cost.as_dict() | {"communication": explanation.sent(x), "program": str(x)}

@@ -4,16 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from html import escape
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from eqsat import ir
 from eqsat.cost import Cost, CostModel, Transfer
 from eqsat.cost.price import trips
-from eqsat.report.coverage import coverage, notes
 from eqsat.report.summary import duration, size
-
-if TYPE_CHECKING:
-    from eqsat.api.compare import Comparison
+from eqsat.results.comparison import ComparedPrograms
+from eqsat.results.coverage import coverage, notes
 
 SWEEP_UNITS = {"bandwidth": "GB/s", "latency": "us"}
 _SPELLINGS: dict[str, Callable[[float], str]] = {"us": duration, "bytes": size}
@@ -37,7 +35,7 @@ def regret(fraction: float) -> str:
     return f"{fraction + 1:,.0f}x" if fraction < math.inf else "inf"
 
 
-def tables(c: "Comparison") -> Iterator[Table]:
+def tables(c: ComparedPrograms) -> Iterator[Table]:
     priced = [
         [label, *(figure(model, costs[name]) for name, model in c.models.items())]
         for label, costs in c.costs.items()
@@ -89,7 +87,7 @@ def tables(c: "Comparison") -> Iterator[Table]:
     )
 
 
-def differences(c: "Comparison") -> dict[str, dict[str, int]]:
+def differences(c: ComparedPrograms) -> dict[str, dict[str, int]]:
     """For each collective that the programs do not all run equally often, the largest first."""
     counts, sizes = {label: Counter[str]() for label in c.programs}, dict[str, int]()
     for label, program in c.programs.items():
@@ -116,7 +114,7 @@ def _count(
                 _count(region, mesh, inner, counts, sizes)
 
 
-def text(c: "Comparison") -> str:
+def text(c: ComparedPrograms) -> str:
     parts = []
     for title, rows, remarks in tables(c):
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -128,7 +126,7 @@ def text(c: "Comparison") -> str:
     return "\n\n".join(parts)
 
 
-def html(c: "Comparison") -> str:
+def html(c: ComparedPrograms) -> str:
     parts = []
     for title, rows, remarks in tables(c):
         parts.append(f"<h4>{escape(title)}</h4><table>")
@@ -140,7 +138,7 @@ def html(c: "Comparison") -> str:
     return "\n".join(parts)
 
 
-def as_dict(c: "Comparison") -> dict[str, Any]:
+def as_dict(c: ComparedPrograms) -> dict[str, Any]:
     def finite(number: float) -> float | None:
         return round(number, 6) if number < math.inf else None
 

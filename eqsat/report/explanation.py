@@ -5,41 +5,41 @@ import os
 import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from eqsat.cost import Cost, Transfer
 from eqsat.ir import Location, Program
+from eqsat.report.derivation import Derivation, Finding, Step
 from eqsat.report.findings import listed
 from eqsat.report.obstacles import Obstacle
-from eqsat.report.summary import duration, size
+from eqsat.report.summary import duration, size, summary
+from eqsat.results.optimization import Optimization
 from eqsat.search.explain.changes import everywhere
-
-if TYPE_CHECKING:
-    from eqsat.api.derivation import Finding, Step
-    from eqsat.api.optimize import Result
 
 _WIDTH = 100
 _MOST_LINES = 6
 
 
-def as_dict(result: "Result") -> dict[str, Any]:
-    numbers = {step: i for i, step in enumerate(result.steps)}
+def as_dict(derivation: Derivation) -> dict[str, Any]:
+    numbers = {step: i for i, step in enumerate(derivation.steps)}
     findings = [
         {name: getattr(x, name) for name in ("waste", "before", "after", "count", "jax")}
         | {"saving_us": round(x.saving_us, 3), "locations": list(map(_place, x.locations))}
         | {"steps": [numbers[step] for step in x.steps]}
-        for x in result.findings
+        for x in derivation.findings
     ]
     obstacles = [
         dataclasses.asdict(x) | {"location": x.location and _place(x.location)}
-        for x in result.obstacles
+        for x in derivation.obstacles
     ]
     steps = [step.as_dict() for step in numbers]
-    return result.as_dict() | {"findings": findings, "steps": steps, "obstacles": obstacles}
+    figures = derivation.result.as_dict()
+    return figures | {"findings": findings, "steps": steps, "obstacles": obstacles}
 
 
-def text(result: "Result") -> str:
-    findings, numbers = result.findings, {step: i for i, step in enumerate(result.steps, 1)}
+def text(derivation: Derivation) -> str:
+    result, findings = derivation.result, derivation.findings
+    numbers = {step: i for i, step in enumerate(derivation.steps, 1)}
     lines = [
         "Findings, by modelled saving" if findings else "No findings: the program is unchanged"
     ]
@@ -57,12 +57,12 @@ def text(result: "Result") -> str:
             time = duration(step.time_us) + " ^" * step.uphill
             lines.append(f"{numbers[step]:4}. {time:13}{action(step)}")
             lines += _wrapped(step.before, " " * 9) + _wrapped(step.after, "      -> ")
-    if result.obstacles:
+    if derivation.obstacles:
         lines += ["", "What keeps the dearest remaining collectives"]
-    for obstacle in result.obstacles:
+    for obstacle in derivation.obstacles:
         lines += ["", *_wrapped(stuck(obstacle), "")]
         lines += [line for reason in obstacle.reasons for line in _wrapped(reason, "   - ")]
-    return "\n".join([*lines, "", str(result)])
+    return "\n".join([*lines, "", summary(result)])
 
 
 def ranking(alternatives: Sequence[tuple[Program, Cost]]) -> str:
@@ -73,7 +73,7 @@ def ranking(alternatives: Sequence[tuple[Program, Cost]]) -> str:
     return "\n".join(lines)
 
 
-def earnings(result: "Result", costs: Mapping[str, Cost | None]) -> str:
+def earnings(result: Optimization, costs: Mapping[str, Cost | None]) -> str:
     lines = [f"{'Without the family':20}{'time':>12}{'it earns':>12}"]
     for family, cost in costs.items():
         figures = (cost.time_us, cost.time_us - result.after.time_us) if cost else ()
@@ -89,17 +89,17 @@ def sent(program: Program) -> str:
     return "; ".join(said)
 
 
-def title(finding: "Finding") -> str:
+def title(finding: Finding) -> str:
     return finding.waste + f" ({finding.count} places)" * (finding.count > 1)
 
 
-def saving(finding: "Finding", result: "Result") -> str:
+def saving(finding: Finding, result: Optimization) -> str:
     saved, whole = finding.saving_us, result.before.time_us
     share = f" ({abs(saved) / whole:.1%})" if whole else ""
     return f"{'saves' if round(saved, 1) >= 0 else 'costs'} {duration(abs(saved))}{share}"
 
 
-def action(step: "Step") -> str:
+def action(step: Step) -> str:
     others = f", with {', '.join(step.others)}" * bool(step.others)
     return f"{step.rule} {step.direction}{others}" + f" (x{step.count})" * (step.count > 1)
 

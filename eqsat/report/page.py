@@ -3,17 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from html import escape
-from typing import TYPE_CHECKING
 
 from eqsat import ir
 from eqsat.ir import Program
 from eqsat.report import explanation as words
+from eqsat.report.derivation import Derivation
 from eqsat.report.picture import Flow
 from eqsat.report.summary import ROWS, duration, remarks
 from eqsat.search.explain.changes import everywhere
-
-if TYPE_CHECKING:
-    from eqsat.api.optimize import Result
 
 _MOST_PICTURES = 6  # of one program
 _UPHILL = '<p class="note">Red steps go uphill, so a greedy compiler would not take them.</p>'
@@ -44,8 +41,8 @@ _STYLE = """
 """.replace("&", ".eqsat")
 
 
-def page(result: "Result", title: str) -> str:
-    body = _section(f"<h1>{escape(title)}</h1>", *_overview(result), *_details(result))
+def page(derivation: Derivation, title: str) -> str:
+    body = _section(f"<h1>{escape(title)}</h1>", *_overview(derivation), *_details(derivation))
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -53,17 +50,17 @@ def page(result: "Result", title: str) -> str:
     )
 
 
-def fragment(result: "Result") -> str:
+def fragment(derivation: Derivation) -> str:
     """What a notebook shows."""
-    return _section(*_overview(result))
+    return _section(*_overview(derivation))
 
 
 def _section(*parts: str) -> str:
     return f'<style>{_STYLE}</style><div class="eqsat">{"".join(parts)}</div>'
 
 
-def _overview(result: "Result") -> Iterator[str]:
-    rows = []
+def _overview(derivation: Derivation) -> Iterator[str]:
+    result, rows = derivation.result, []
     for key, (label, spell) in ROWS.items():
         before, after = getattr(result.before, key), getattr(result.after, key)
         change = f"{after / before - 1:+.1%}" if before and after != before else ""
@@ -72,7 +69,7 @@ def _overview(result: "Result") -> Iterator[str]:
         yield _table(["", ">before", ">after", ">change"], rows, "")
     yield "".join(f'<p class="note">{escape(said)}</p>' for said in remarks(result))
     rows = []
-    for number, x in enumerate(result.findings, 1):
+    for number, x in enumerate(derivation.findings, 1):
         what = escape(words.title(x)) + f"<small>{escape(words.where(x.locations))}</small>"
         sides = f"<td>{_kinds(x.before)}</td><td>{_kinds(x.after)}{_code(*x.jax)}</td>"
         rows.append(f"{_cell(str(number))}{_figure(words.saving(x, result))}<td>{what}</td>{sides}")
@@ -82,11 +79,11 @@ def _overview(result: "Result") -> Iterator[str]:
         )
 
 
-def _details(result: "Result") -> Iterator[str]:
-    numbers = {step: i for i, step in enumerate(result.steps, 1)}
+def _details(derivation: Derivation) -> Iterator[str]:
+    numbers = {step: i for i, step in enumerate(derivation.steps, 1)}
     if numbers:
-        yield f"<h2>Modelled time along the sequence</h2>{_chart(result)}"
-    for number, x in enumerate(result.findings, 1):
+        yield f"<h2>Modelled time along the sequence</h2>{_chart(derivation)}"
+    for number, x in enumerate(derivation.findings, 1):
         rows = [
             _cell(str(numbers[step]))
             + f"{_cell(words.action(step))}<td>{_code(step.before, '→ ' + step.after)}</td>"
@@ -96,12 +93,12 @@ def _details(result: "Result") -> Iterator[str]:
         summary = f"<summary>Steps of finding {number}: {escape(x.waste)}</summary>"
         table = _table(["step", "rule", "terms", ">time"], rows)
         yield f"<details{' open' * (number == 1)}>{summary}{table}</details>"
-    if result.obstacles:
+    if derivation.obstacles:
         yield "<h2>What keeps the dearest remaining collectives</h2>"
-    for obstacle in result.obstacles:
+    for obstacle in derivation.obstacles:
         reasons = "".join(f"<li>{escape(reason)}</li>" for reason in obstacle.reasons)
         yield f"<h3>{escape(words.stuck(obstacle))}</h3><ul>{reasons}</ul>"
-    sides = [_flows(result.input), _flows(result.program)]
+    sides = [_flows(derivation.result.input), _flows(derivation.result.program)]
     yield (
         '<h2>Dataflow</h2><p class="note">Collectives are orange and kernels blue. A dark outline'
         " marks launches whose number changed. A grey band repeats as often as it says.</p>"
@@ -130,9 +127,9 @@ def _flows(program: Program) -> list[tuple[str, Flow]]:
     return [(title, Flow(block, mesh)) for title, block, mesh in blocks[:_MOST_PICTURES]]
 
 
-def _chart(result: "Result") -> str:
-    steps, (left, width, height) = result.steps, (76, 1000, 180)
-    times = [result.before.time_us, *(step.time_us for step in steps)]
+def _chart(derivation: Derivation) -> str:
+    steps, (left, width, height) = derivation.steps, (76, 1000, 180)
+    times = [derivation.result.before.time_us, *(step.time_us for step in steps)]
     low, span = min(times), max(times) - min(times) or 1
     points = [
         (left + width * i / len(steps), 12 + height * (1 - (time - low) / span))

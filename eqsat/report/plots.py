@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING
 
 from eqsat.errors import EqsatError
 from eqsat.report.comparison import SWEEP_UNITS, regret
+from eqsat.results.comparison import ComparedPrograms
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from eqsat.api.compare import Comparison
-
 _FORMATS = ("png", "svg", "pdf")
 
 
-def plotter(path: str) -> Callable[["Comparison"], bytes]:
+def plotter(path: str) -> Callable[[ComparedPrograms], bytes]:
     """What draws that file's bytes. Asking for it first finds a wrong name before a search."""
     kind = Path(path).suffix[1:].lower()
     if kind not in _FORMATS:
@@ -27,7 +26,7 @@ def plotter(path: str) -> Callable[["Comparison"], bytes]:
     except ImportError:
         raise EqsatError('plots need matplotlib: run pip install ".[plot]" in a clone') from None
 
-    def plot(comparison: "Comparison") -> bytes:
+    def plot(comparison: ComparedPrograms) -> bytes:
         panels = [_regrets] + [_front] * bool(comparison.front) + [_sweep] * bool(comparison.sweep)
         side, picture = max(4.5, 0.8 * len(comparison.models)), io.BytesIO()
         with matplotlib.rc_context({"text.parse_math": False, "axes.formatter.useoffset": False}):
@@ -40,7 +39,7 @@ def plotter(path: str) -> Callable[["Comparison"], bytes]:
     return plot
 
 
-def _regrets(axes: "Axes", c: "Comparison") -> None:
+def _regrets(axes: "Axes", c: ComparedPrograms) -> None:
     grid = [[c.regret(label, truth) for truth in c.models] for label in c.winners.values()]
     shades = [[min(1, x) ** 0.5 for x in row] for row in grid]
     axes.imshow(shades, cmap="Oranges", vmin=0, vmax=1.6, aspect="auto")
@@ -52,7 +51,7 @@ def _regrets(axes: "Axes", c: "Comparison") -> None:
     axes.set(title="Regret", xlabel="the model that is right", ylabel="the model trusted")
 
 
-def _front(axes: "Axes", c: "Comparison") -> None:
+def _front(axes: "Axes", c: ComparedPrograms) -> None:
     points = {c.label(x): cost for x, cost in c.front}
     given = c.costs["input"][next(iter(c.models))]
     places = {x: (p.peak_bytes / 2**20, p.time_us / 1e3) for x, p in points.items()}
@@ -64,7 +63,7 @@ def _front(axes: "Axes", c: "Comparison") -> None:
     axes.set(title="Time against memory", xlabel="peak memory (MiB)", ylabel="modelled time (ms)")
 
 
-def _sweep(axes: "Axes", c: "Comparison") -> None:
+def _sweep(axes: "Axes", c: ComparedPrograms) -> None:
     s = c.sweep
     assert s is not None
     figure = next(iter(c.models.values())).figure

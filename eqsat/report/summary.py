@@ -2,13 +2,10 @@
 
 import textwrap
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from eqsat.cost import Cost
 from eqsat.report.kernels import kernel_lines
-
-if TYPE_CHECKING:
-    from eqsat.api.optimize import Result
+from eqsat.results.optimization import Optimization
 
 
 def duration(microseconds: float) -> str:
@@ -44,7 +41,7 @@ def table(first: Cost, second: Cost) -> list[str]:
     return lines
 
 
-def summary(result: "Result") -> str:
+def summary(result: Optimization) -> str:
     lines = [] if result.read == "none" else [*table(result.before, result.after), ""]
     lines += [
         line for text in remarks(result) for line in textwrap.wrap(text, 96, subsequent_indent="  ")
@@ -52,7 +49,7 @@ def summary(result: "Result") -> str:
     return "\n".join(lines + kernel_lines(result.program))
 
 
-def remarks(result: "Result") -> list[str]:
+def remarks(result: Optimization) -> list[str]:
     """What there is to say besides the figures."""
     said = [f"note: {note}" for note in result.notes]
     if result.read == "none":

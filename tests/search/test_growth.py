@@ -5,7 +5,8 @@ from programs import collectives, program
 
 import eqsat
 from eqsat import ir
-from eqsat.api.optimize import configure, for_target
+from eqsat.api.optimize import configure
+from eqsat.api.search import for_target
 from eqsat.ir import all_reduce
 from eqsat.search.egraph.saturate import saturate
 

@@ -10,7 +10,8 @@ from eqsat.api.jit.dispatch import Traced
 from eqsat.api.jit.primitive import Mark
 from eqsat.api.jit.rewriter import Rewriter
 from eqsat.api.jit.routes import Routes
-from eqsat.api.optimize import Result, optimize
+from eqsat.api.optimize import optimize
+from eqsat.api.result import Result
 from eqsat.formats import jax_private
 
 _SEARCH_KEYWORDS = inspect.signature(optimize).parameters

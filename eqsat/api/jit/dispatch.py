@@ -7,7 +7,7 @@ import jax
 
 from eqsat.api.jit import executables
 from eqsat.api.jit.primitive import Mark, has_shard_map
-from eqsat.api.optimize import Result
+from eqsat.api.result import Result
 from eqsat.formats import jax_private
 from eqsat.formats.jax_private import Call
 

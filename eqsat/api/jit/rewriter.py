@@ -8,7 +8,8 @@ from typing import Any
 
 import jax
 
-from eqsat.api.optimize import Result, optimize
+from eqsat.api.optimize import optimize
+from eqsat.api.result import Result
 from eqsat.errors import EqsatError, NotOptimizedWarning, Unsupported
 from eqsat.formats import jax_private
 from eqsat.formats.jax_private import Computation

@@ -3,25 +3,23 @@
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from eqsat.api.files import without_cycle_collection
 from eqsat.checking.certificate import file, make
 from eqsat.checking.certificate.model import Certificate, Chain
 from eqsat.cost import Cost
 from eqsat.errors import Unsupported
+from eqsat.garbage import without_cycle_collection
 from eqsat.ir import Block, Function, Location, Program, dissolve
 from eqsat.report import findings as words
 from eqsat.report.obstacles import MOST, Obstacle, obstacles
+from eqsat.results.optimization import Optimization
 from eqsat.rewrite.partitions import sound_partitions
 from eqsat.search.egraph.saturate import Space, saturate
 from eqsat.search.explain.changes import Changes, everywhere
 from eqsat.search.explain.prove import Proof
 from eqsat.search.explain.sequence import Change, Rewrite
 from eqsat.search.history import Extracted
-
-if TYPE_CHECKING:
-    from eqsat.api.optimize import Result
 
 _NOISE = 1e-6  # of the time, below which a step is level
 
@@ -83,7 +81,7 @@ class Finding:
 
 
 class Derivation:
-    def __init__(self, result: "Result") -> None:
+    def __init__(self, result: Optimization) -> None:
         self.result = result
         self._proofs: dict[int, Proof] = {}
         others = sound_partitions(result.input)
@@ -107,9 +105,17 @@ class Derivation:
             )
             return file.dumps(Certificate(str(result.settings.numerics), tuple(chains)))
 
-    @functools.cached_property
+    @property
+    def steps(self) -> list[Step]:
+        return [step for finding in self._findings_in_order for step in finding.steps]
+
+    @property
     def findings(self) -> list[Finding]:
-        """In the order of their steps."""
+        """The largest saving first."""
+        return sorted(self._findings_in_order, key=lambda finding: -finding.saving_us)
+
+    @functools.cached_property
+    def _findings_in_order(self) -> list[Finding]:
         found: list[Finding] = []
         earlier = lambda: self.result.before  # noqa: E731
         for index, (changes, _) in enumerate(self._changes):
@@ -121,7 +127,9 @@ class Derivation:
                     earlier = functools.partial(getattr, steps[-1], "cost")
                 old, new = words.sides(change, mesh)
                 where, jax = tuple(words.lines(change)), tuple(words.in_jax(change, mesh))
-                waste = "in a region, " * change.in_region + words.waste(change)
+                waste = words.waste(change)
+                if change.in_region:
+                    waste = f"in a region, {waste}"
                 found.append(Finding(waste, old, new, change.repeats, where, jax, tuple(steps)))
         return found
 
