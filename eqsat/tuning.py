@@ -9,6 +9,9 @@ None of them bears on soundness. Budgets count work and not time, so that all ma
 
 # Saturation
 
+ITERATIONS = 60  # of every rule. Rewrites travel one op an iteration, and few need to go further.
+LAST_ITERATIONS = 3  # a store, a load of it, and the rule that sees both
+
 
 # Seeds
 

@@ -31,9 +31,9 @@ from eqsat.report.plots import plotter
 from eqsat.results.comparison import ComparedPrograms, Point, Sweep
 from eqsat.results.coverage import require_read
 from eqsat.search.driver import CLEAR_GAIN
-from eqsat.search.egraph.saturate import TIME_LIMIT
 from eqsat.search.memory import tradeoffs
 from eqsat.search.settings import Settings
+from eqsat.search.stop import TIME_LIMIT
 
 T = TypeVar("T")
 _ALIKE = 0.05  # about the error of a fitted profile

@@ -15,9 +15,9 @@ from eqsat.rewrite.partitions import sound_partitions
 from eqsat.rules import builtin
 from eqsat.search import driver as search
 from eqsat.search import memory
-from eqsat.search.egraph.saturate import SATURATED
 from eqsat.search.moves import greedy
 from eqsat.search.settings import Settings
+from eqsat.search.stop import SATURATED
 
 
 def search_program(program: Source, settings: Settings, greedily: bool = False) -> Optimization:

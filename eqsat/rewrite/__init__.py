@@ -21,10 +21,12 @@ from eqsat.rewrite.trace import computed, each, variables
 
 ALWAYS, NEARBY, NEVER = Trigger.ALWAYS, Trigger.NEARBY, Trigger.NEVER
 GROUPED, RESTATED, WRITTEN = Trigger.GROUPED, Trigger.RESTATED, Trigger.WRITTEN
+LAST = Trigger.LAST
 
 __all__ = [
     "ALWAYS",
     "GROUPED",
+    "LAST",
     "NEARBY",
     "NEVER",
     "RESTATED",

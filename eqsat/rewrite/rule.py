@@ -20,7 +20,7 @@ from eqsat.rewrite import domains
 from eqsat.rewrite.domains import Context, Tensor, Tensors
 from eqsat.rewrite.equation import Equal, Instance, Known, Replicated
 from eqsat.rewrite.floats import regroups_too_narrowly
-from eqsat.rewrite.pattern import Pattern, Seen, operand_of, pattern_of
+from eqsat.rewrite.pattern import Node, Pattern, Seen, operand_of, pattern_of
 from eqsat.rewrite.seeds import Seeder
 from eqsat.rewrite.trace import Operands, Unknown
 
@@ -33,12 +33,13 @@ class Numerics(enum.StrEnum):
 class Trigger(enum.Flag):
     """When a direction is worth running. It never affects soundness."""
 
-    NEVER = 0  # its source could be anything; the search seeds its target where that may pay
+    NEVER = 0  # only where every direction runs freely
     WRITTEN = enum.auto()  # on terms of the program as it was given
     RESTATED = enum.auto()  # likewise, and its target then counts as given too
     NEARBY = enum.auto()  # where the target's innermost ops are already in the e-graph
     ALWAYS = enum.auto()
     GROUPED = enum.auto()  # after extraction, on small collectives that can then share one gather
+    LAST = enum.auto()  # on every match, once all other directions have stopped
 
 
 class Rule:
@@ -105,11 +106,14 @@ class Direction:
     forward: bool
     pattern: Pattern | None  # None if the source is a bare variable or wholly computed
     trigger: Trigger
+    variable: str | None = None  # the source's name, if it is a bare variable
 
     @classmethod
     def of(
         cls, rule: Rule, forward: bool, source: object, target: object, trigger: Trigger | None
     ) -> "Direction":
+        if isinstance(source, str):
+            return cls(rule, forward, None, trigger or Trigger.NEVER, source)
         if not isinstance(source, Pattern):
             return cls(rule, forward, None, Trigger.NEVER)
         if trigger is None:
@@ -117,10 +121,21 @@ class Direction:
             trigger = Trigger.RESTATED | (Trigger.ALWAYS if shrinks else Trigger.NEARBY)
         return cls(rule, forward, source, trigger)
 
+    def matches(
+        self, node: Node, below: Callable[[Node, int], Iterable[Node]]
+    ) -> Iterator[tuple[Head, ...]]:
+        """The heads of each match at a term or a head. ``below`` gives what an operand may be."""
+        if self.pattern:
+            yield from self.pattern.matches(node, below)
+        elif self.variable and node.type.is_tensor:
+            yield (Param(0, node.type)().head,)  # all values of one type match alike
+
     def equations(self, heads: tuple[Head, ...], context: Context) -> Iterator[Equal]:
         """The well-typed equations that a match suggests, whether or not their guards hold."""
         seen: Seen = {}
-        if self.pattern is None or not self.pattern.observe(iter(heads), seen):
+        if self.variable:
+            seen[self.variable,] = heads[0].type
+        elif self.pattern is None or not self.pattern.observe(iter(heads), seen):
             return
         options = [
             domains.candidates(i, name, annotation, seen, heads, context)
@@ -132,7 +147,8 @@ class Direction:
             except IllTyped:
                 continue
             source = equal.lhs if self.forward else equal.rhs
-            if source.head is heads[0] and equal.lhs.type is equal.rhs.type:
+            matched = self.variable is not None or source.head is heads[0]
+            if matched and equal.lhs.type is equal.rhs.type:
                 if not equal.exact and regroups_too_narrowly(equal.lhs, equal.rhs):
                     # Every rule has this guard, so that none has to state it.
                     equal.when = [*equal.when, False]
@@ -168,7 +184,7 @@ class Direction:
 
     def at(self, value: Value, context: Context) -> Iterator[tuple[Instance, dict[Value, Value]]]:
         """Each instance whose source is this very term. ``Instance.admits`` is not asked."""
-        for heads in self.pattern.matches(value, operand_of) if self.pattern else ():
+        for heads in self.matches(value, operand_of):
             for instance in self.instances(heads, context):
                 if (bound := instance.bind(value)) is not None:
                     yield instance, bound

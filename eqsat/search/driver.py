@@ -12,12 +12,13 @@ from eqsat.cost.batches import groups
 from eqsat.ir import Block, Function, Head, Value
 from eqsat.rewrite.accumulators import adds_few_terms, sunk_by_xla, sunk_narrowly_by_xla
 from eqsat.search.egraph.sampling import sample
-from eqsat.search.egraph.saturate import SATURATED, TIME_LIMIT, Space, saturate
+from eqsat.search.egraph.saturate import Space, saturate
 from eqsat.search.extract.extraction import Extraction, extract
 from eqsat.search.history import Applied, Batched, Extracted, Hoisted, Inside, Peeled, Stage, Sunk
 from eqsat.search.moves import loops
 from eqsat.search.moves.batch import batch, gather_small
 from eqsat.search.settings import Settings
+from eqsat.search.stop import SATURATED, TIME_LIMIT
 
 MEMORY_GROWTH = 1.15  # how much more memory than the input's a result may take
 CLEAR_GAIN = 0.002  # of the objective. Anything less is within the model's error.

@@ -7,41 +7,29 @@ egglog rule, which joins their rows with the e-graph.
 """
 
 import functools
-import importlib.machinery
-import importlib.util
+import importlib
 import itertools
 import os
 import re
-import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
+from unittest import mock
 
-from eqsat.ir import EVERYWHERE, Get, Head, Op, Param, Value
+from eqsat.ir import EVERYWHERE, Get, Head, Op, Param, Type, Value
 from eqsat.rewrite import Instance
 from eqsat.rewrite.facts import facts
 
 
-def _load_bindings() -> Any:
-    """``egglog.bindings``, with its package left to load on first use: that takes 0.3 s."""
-    if "egglog" not in sys.modules and (outer := importlib.util.find_spec("egglog")):
-        places = outer.submodule_search_locations
-        inner = importlib.machinery.PathFinder.find_spec("egglog.bindings", places)
-        assert outer.loader and inner and inner.loader
-        # egglog 13 would start that many threads, and its tables would lose their fixed order.
-        threads = {name: os.environ.pop(name) for name in {"RAYON_NUM_THREADS"} & {*os.environ}}
-        sys.modules[inner.name] = module = importlib.util.module_from_spec(inner)
-        inner.loader.exec_module(module)
-        os.environ.update(threads)
-        sys.modules[outer.name] = package = importlib.util.module_from_spec(outer)
-        vars(package)["bindings"] = module
-        importlib.util.LazyLoader(outer.loader).exec_module(package)
-        return module
-    return importlib.import_module("egglog.bindings")
+def _import_bindings() -> Any:
+    """egglog 13 would start that many threads, and its tables would lose their fixed order."""
+    with mock.patch.dict(os.environ):
+        os.environ.pop("RAYON_NUM_THREADS", None)
+        return importlib.import_module("egglog.bindings")
 
 
-bindings = _load_bindings()
+bindings = _import_bindings()
 
 MAX_ARITY = 12  # an op with more operands is a leaf to egglog
 _ID_BITS = 26
@@ -52,6 +40,7 @@ _PRELUDE = """
 (function varies (Tensor) i64 :merge (& old new))
 (function facts (Tensor) i64 :merge (| old new))
 (relation Kind (i64 i64))
+(relation Typed (i64 i64))
 (relation Head (Tensor i64 i64))
 (relation Transfer (i64 i64 i64))
 (relation Watched (i64 i64))
@@ -60,11 +49,15 @@ _PRELUDE = """
 (relation Fired (i64 Tensor))
 (ruleset load)
 (ruleset rewrite)
+(ruleset last)
 (ruleset analyse)
 (ruleset forget)
 (rule ((Same a b)) ((union (Term a) (Term b))) :ruleset load)
 (rule ((Adjacent key)) ((delete (Adjacent key))) :ruleset forget)
 """
+
+
+Ruleset: TypeAlias = Literal["rewrite", "last"]
 
 
 class Node(NamedTuple):
@@ -90,10 +83,11 @@ class EGraph:
         self._kinds = {cls: i for i, cls in enumerate(Op.classes.values())}
         self._heads: list[Head] = []
         self._ids: dict[Head, int] = {}
+        self._types: dict[Type, int] = defaultdict(itertools.count().__next__)
         self._wide: dict[int, Value] = {}
         self._terms: dict[Value, int] = {}
         self._arities: set[int] = set()
-        self._tables: dict[tuple[str, str], str] = {}
+        self._tables: dict[tuple[str, str, str], str] = {}
         self._reported: set[str] = set()
         self.instances: list[Instance] = []
         self._run(_PRELUDE)
@@ -119,28 +113,28 @@ class EGraph:
     def union(self, a: Value, b: Value) -> None:
         self._rows["Same"].append(f"{self._terms[a]}\t{self._terms[b]}")
 
-    def install(self, instance: Instance, nearby: bool) -> None:
+    def install(self, instance: Instance, nearby: bool, ruleset: Ruleset = "rewrite") -> None:
         """Apply an instance wherever it matches or, if ``nearby``, adds no innermost op."""
-        query = _Query(instance, nearby)
+        query = _Query(instance, nearby, self._types[instance.source.type])
         if any(len(head.operands) > MAX_ARITY for head in query.heads):
             return
         row = [len(self.instances), *map(self._id, query.heads), *query.masks]
         self.instances.append(instance)
-        key = " ".join(query.facts), " ".join(query.actions)
+        key = " ".join(query.facts), " ".join(query.actions), ruleset
         if key not in self._tables:
             self._tables[key] = table = f"Instance{len(self._tables)}"
             names = [f"h{i}" for i in range(len(query.heads))]
             names += [f"m{i}" for i in range(len(query.masks))]
             self._run(
                 f"(relation {table} ({'i64 ' * len(row)}))\n"
-                f"(rule (({table} id {' '.join(names)}) {key[0]})\n  ({key[1]}) :ruleset rewrite)"
+                f"(rule (({table} id {' '.join(names)}) {key[0]})\n  ({key[1]}) :ruleset {ruleset})"
             )
         self._rows[self._tables[key]].append("\t".join(map(str, row)))
 
-    def step(self) -> bool:
+    def step(self, ruleset: Ruleset = "rewrite") -> bool:
         """One iteration of every rule. Whether anything changed."""
         loaded = self._flush()
-        reports = self._run("(run rewrite 1) (run analyse 2)")
+        reports = self._run(f"(run {ruleset} 1) (run analyse 2)")
         return loaded or any(output.report.updated for output in reports)
 
     def news(self) -> tuple[list[Head], list[Edge]]:
@@ -208,6 +202,7 @@ class EGraph:
             op, arity = head.op, len(head.operands)
             id = self._ids[head] = self._number(head, arity)
             self._rows["Kind"].append(f"{id}\t{self._kinds[type(op)]}")
+            self._rows["Typed"].append(f"{id}\t{self._types[head.type]}")
             if head.type.is_tensor and not isinstance(op, Get):
                 kept, added = op.varies([EVERYWHERE] * arity), op.varies([0] * arity)
                 self._rows["Transfer"].append(f"{id}\t{kept}\t{added}")
@@ -264,7 +259,7 @@ class Frozen:
 class _Query:
     """An instance as egglog text in which heads and masks are variables."""
 
-    def __init__(self, instance: Instance, nearby: bool) -> None:
+    def __init__(self, instance: Instance, nearby: bool, type_id: int) -> None:
         self.heads: list[Head] = []
         self.facts: list[str] = []
         self.actions: list[str] = []
@@ -276,6 +271,9 @@ class _Query:
         for variable, fact in instance.known:
             self.facts.append(f"(!= 0 (& m{len(self.masks)} (facts {self._names[variable]})))")
             self.masks.append(fact.value)
+        if isinstance(instance.source.op, Param):
+            self.facts.append(f"(Head {root} h kind) (Typed h m{len(self.masks)})")
+            self.masks.append(type_id)
         if nearby:
             for term in _innermost(instance.target):
                 self._match(term)

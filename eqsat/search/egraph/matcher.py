@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from eqsat.ir import Head, Op, Value
 from eqsat.rewrite import Context, Direction, Instance, Trigger
 from eqsat.rewrite.equation import ground
-from eqsat.rewrite.pattern import Pattern, operand_of
+from eqsat.rewrite.pattern import operand_of
 from eqsat.search.egraph.engine import Edge
 from eqsat.search.settings import Settings
 
 _ON_TERMS = Trigger.WRITTEN | Trigger.RESTATED
-_ON_EGRAPH = Trigger.NEARBY | Trigger.ALWAYS
+_ON_EGRAPH = Trigger.NEARBY | Trigger.ALWAYS | Trigger.LAST
 
 
 class Matcher:
@@ -22,7 +22,7 @@ class Matcher:
         directions = [d for rule in settings.rules for d in rule.directions]
         self._on_terms = _by_root(d for d in directions if d.trigger & _ON_TERMS)
         self._on_egraph = _by_root(d for d in directions if d.trigger & _ON_EGRAPH)
-        self._plausible: dict[tuple[type[Op], ...], list[tuple[Direction, Pattern]]] = {}
+        self._plausible: dict[tuple[type[Op], ...], list[Direction]] = {}
         self._answers: dict[tuple[Direction, tuple[Head, ...]], list[Instance]] = {}
         self._below: defaultdict[tuple[Head, int], list[Head]] = defaultdict(list)
         self._above: defaultdict[Head, list[Head]] = defaultdict(list)
@@ -45,13 +45,9 @@ class Matcher:
         kinds = (type(value.op), *[type(x.op) for x in value.args])
         if (plausible := self._plausible.get(kinds)) is None:
             rooted = self._on_terms.get(kinds[0], ())
-            plausible = self._plausible[kinds] = [
-                (direction, pattern)
-                for direction, pattern in rooted
-                if all(not p.classes.isdisjoint(kinds[1:]) for p in pattern.inner)
-            ]
-        for direction, pattern in plausible:
-            for heads in pattern.matches(value, operand_of):
+            plausible = self._plausible[kinds] = [d for d in rooted if _may_match(d, kinds[1:])]
+        for direction in plausible:
+            for heads in direction.matches(value, operand_of):
                 for instance in self._ask(direction, heads):
                     bound = instance.bind(value)
                     if bound is not None and instance.admits(bound):
@@ -68,8 +64,8 @@ class Matcher:
         for _ in range(self._depth - 2):
             roots |= dict.fromkeys(parent for head in roots for parent in self._above[head])
         for root in roots:
-            for direction, pattern in self._on_egraph.get(type(root.op), ()):
-                for match in pattern.matches(root, lambda head, i: self._below[head, i]):
+            for direction in self._on_egraph.get(type(root.op), ()):
+                for match in direction.matches(root, lambda head, i: self._below[head, i]):
                     if (direction, match) not in self._offered:
                         self._offered.add((direction, match))
                         yield from ((direction, x) for x in self._ask(direction, match))
@@ -82,10 +78,19 @@ class Matcher:
         return answer
 
 
-def _by_root(directions: Iterable[Direction]) -> dict[type[Op], list[tuple[Direction, Pattern]]]:
+def _by_root(directions: Iterable[Direction]) -> dict[type[Op], list[Direction]]:
+    """For each kind of op, the directions whose source may start with it."""
     found = defaultdict(list)
     for direction in directions:
         if direction.pattern:
             for kind in direction.pattern.classes:
-                found[kind].append((direction, direction.pattern))
+                found[kind].append(direction)
+        elif direction.variable:
+            for kind in Op.classes.values():
+                found[kind].append(direction)
     return found
+
+
+def _may_match(direction: Direction, operands: tuple[type[Op], ...]) -> bool:
+    inner = direction.pattern.inner if direction.pattern else []
+    return all(not pattern.classes.isdisjoint(operands) for pattern in inner)

@@ -5,22 +5,17 @@ from dataclasses import dataclass
 
 from eqsat import ir
 from eqsat.ir import Axes, Function, Value, unknown
-from eqsat.rewrite import Context, Given, Instance, Step, Trigger
-from eqsat.search.egraph.engine import EGraph, Frozen
+from eqsat.rewrite import Context, Given, Step
+from eqsat.search.egraph.engine import Frozen
 from eqsat.search.egraph.matcher import Matcher
+from eqsat.search.egraph.runner import Runner
 from eqsat.search.egraph.terms import restate
 from eqsat.search.settings import Settings
+from eqsat.search.stop import NODE_LIMIT, SATURATED
 
-SATURATED, NODE_LIMIT, ITERATION_LIMIT, TIME_LIMIT = (
-    "saturated",
-    "node limit",
-    "iteration limit",
-    "time limit",
-)
 _NODES = 20_000  # e-nodes that any program may reach, besides this many for each seeded term:
 _NODES_PER_TERM = 6
 _MOST_SEARCHED = 100_000  # values. Each can take 65 kB in the e-graph.
-_ITERATIONS = 60
 _SUB_AXES_EFFORT = 8  # from which each axis is also tried in two parts
 
 
@@ -92,35 +87,19 @@ def saturate(
         seeds = [*terms.seeds, *also, *(x for x in sown if isinstance(x, Value))]
         steps = [x for x in sown if isinstance(x, Step)]
     with settings.phase("saturate"):
-        egraph = EGraph(matcher.watched())
+        runner = Runner(matcher, settings)
         known = dict.fromkeys(block.values)
         for value in unknown([*terms.given, *seeds], known):
             known[value] = None
-        egraph.add(known)
+        runner.egraph.add(known)
         for step in steps:
-            egraph.union(step.source, step.target)
-        installed: set[tuple[Instance, bool]] = set()
-
-        def install(instance: Instance, nearby: bool) -> None:
-            if (instance, nearby) not in installed:
-                installed.add((instance, nearby))
-                egraph.install(instance, nearby)
-
+            runner.egraph.union(step.source, step.target)
         for instance in terms.instances:
-            install(instance, True)
-        reason, limit = ITERATION_LIMIT, settings.effort * _NODES + _NODES_PER_TERM * len(known)
-        for _ in range(max(1, round(settings.effort * _ITERATIONS))):
-            changed = egraph.step()
-            if settings.out_of_time or egraph.size > limit:
-                reason = TIME_LIMIT if settings.out_of_time else NODE_LIMIT
-                break
-            count = len(installed)
-            for direction, instance in matcher.in_egraph(*egraph.news()):
-                install(instance, not direction.trigger & Trigger.ALWAYS)
-            if not changed and count == len(installed):
-                reason = NODE_LIMIT if cut else SATURATED
-                break
-        return Space(function, egraph.freeze(), context, tuple(steps), reason, fixed)
+            runner.install(instance, nearby=True)
+        reason = runner.run(settings.effort * _NODES + _NODES_PER_TERM * len(known))
+        if cut and reason == SATURATED:
+            reason = NODE_LIMIT
+        return Space(function, runner.finish(), context, tuple(steps), reason, fixed)
 
 
 def _groups(function: Function, values: Sequence[Value], settings: Settings) -> tuple[Axes, ...]:
