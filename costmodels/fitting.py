@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eqsat.costmodels.machine import BYTES_PER_US, Group, Hardware, Link, Protocol, Sweep
+from eqsat.cost.hardware import BYTES_PER_US, Group, Hardware, Link, Protocol, Sweep
 
 PROTOCOLS = 4  # NCCL has three, and more than one algorithm for each
 _SIZES = 32  # a longer sweep is thinned to so many for the fit

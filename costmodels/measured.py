@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from eqsat.costmodels.machine import Hardware, Sweep
+from eqsat.cost.hardware import Hardware, Sweep
 from eqsat.costmodels.ring import Ring
 from eqsat.errors import EqsatError
 

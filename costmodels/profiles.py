@@ -9,11 +9,14 @@ import tomllib
 import typing
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
-from eqsat.costmodels.machine import Hardware
+from eqsat.cost.hardware import Hardware
 from eqsat.errors import EqsatError
 
+HardwareSource: TypeAlias = str | os.PathLike[str] | Hardware | None
+
+DEFAULT = "h100"
 VERSION = 1
 MAX_BYTES = 16 << 20
 _FOLDER = Path(__file__).parent / "hardware"
@@ -25,9 +28,11 @@ def built_in() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.toml"))
 
 
-def load(source: str | os.PathLike[str]) -> Hardware:
+def load(source: HardwareSource = None) -> Hardware:
     """A built-in profile or a file. Each ``:key=number`` after its name overrides that key."""
-    path, *settings = _SETTING.split(str(source))
+    if isinstance(source, Hardware):
+        return source
+    path, *settings = _SETTING.split(DEFAULT if source is None else str(source))
     try:
         table = _table(path)
         for setting in settings:

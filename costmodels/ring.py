@@ -4,11 +4,9 @@ import functools
 from typing import cast
 
 from eqsat.cost import CostModel, Kernel, Work
+from eqsat.cost.hardware import BYTES_PER_US, FLOPS_PER_US, Group, Hardware, Kind, Sweep
 from eqsat.costmodels import profiles
-from eqsat.costmodels.machine import BYTES_PER_US, FLOPS_PER_US, Group, Hardware, Kind, Sweep
 from eqsat.ir import Collective, CollectivePermute
-
-DEFAULT_HARDWARE = "h100"
 
 
 class Ring(CostModel):
@@ -18,7 +16,7 @@ class Ring(CostModel):
     transfer_bias = 1.5
 
     def __init__(self, hardware: Hardware | None = None) -> None:
-        self.hardware = hardware or profiles.load(DEFAULT_HARDWARE)
+        super().__init__(profiles.load(hardware))
 
     def time(self, work: Work) -> float:
         if isinstance(work, Kernel):

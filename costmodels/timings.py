@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from eqsat.cost.hardware import Group, Kind
 from eqsat.costmodels import nccl_tests
 from eqsat.costmodels.fitting import Timing
-from eqsat.costmodels.machine import Group, Kind
 from eqsat.costmodels.profiles import read_text
 from eqsat.errors import EqsatError
 from eqsat.ir.mesh import MAX_RANKS

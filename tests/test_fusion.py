@@ -44,7 +44,7 @@ def test_a_residual_stack_stores_its_residual_instead_of_recomputing_it():
         x = x + ir.all_reduce(exp(x) @ w, MESH["x"])
     result = eqsat.optimize(unfused(params, x))
     assert sum(ops.count("add") for ops in bodies(result.program)) == 32
-    assert result.after == price(result.program.main.body, cost_model())
+    assert result.after == price(result.program.main, cost_model(), result.settings.target)
     assert result.after.time_us < result.before.time_us
     assert (result.before.kernels, result.after.kernels) == (96, 65)
 

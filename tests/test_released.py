@@ -11,10 +11,10 @@ import pytest
 from llvm_tools import needs_mlir_opt
 
 import eqsat
-from eqsat.api.models import cost_model, load_hardware
+from eqsat.api.models import cost_model
 from eqsat.cli import main
+from eqsat.cost.hardware import Group
 from eqsat.costmodels import profiles
-from eqsat.costmodels.machine import Group
 
 RELEASED = Path(__file__).parent / "released"
 LORA = RELEASED / "lora_row.eqs"
@@ -77,7 +77,7 @@ def test_a_released_eqs_file_keeps_its_kernels_and_sizes():
 
 def test_a_released_calibration_loses_no_key_and_gives_back_its_timings():
     path = RELEASED / "calibrated.toml"
-    written, read = map(tomllib.loads, (path.read_text(), profiles.dumps(load_hardware(path))))
+    written, read = map(tomllib.loads, (path.read_text(), profiles.dumps(profiles.load(path))))
     for key, value in written.items():
         assert value.items() <= read[key].items() if isinstance(value, dict) else value == read[key]
     model = cost_model("measured", path)
@@ -89,9 +89,9 @@ def test_a_released_calibration_loses_no_key_and_gives_back_its_timings():
     [("cluster", "h100", 4, 11), ("a100_nodes", "a100", 8, 3.125)],
 )
 def test_a_released_profile_extends_a_built_in_one(name, base, ranks, bandwidth):
-    hardware = load_hardware(RELEASED / f"{name}.toml")
+    hardware = profiles.load(RELEASED / f"{name}.toml")
     assert (hardware.ranks_per_node, hardware.network.bandwidth_gb_s) == (ranks, bandwidth)
-    assert hardware.device == load_hardware(base).device
+    assert hardware.device == profiles.load(base).device
 
 
 def test_the_released_examples_of_a_cost_model_and_a_rule_are_accepted():

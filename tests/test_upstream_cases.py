@@ -9,7 +9,6 @@ from llvm_tools import agree, bufferizes, each_in_generic_form, execute, linalg_
 
 import eqsat
 from eqsat import ir
-from eqsat.cost import price
 
 pytestmark = needs_mlir_opt
 
@@ -44,7 +43,7 @@ def optimized(folder):
 
 def cost(text, result):
     functions = eqsat.load(text, dims=SMALL).functions
-    return sum(price(function.body, result.settings.model).objective for function in functions)
+    return sum(result.settings.price(function).objective for function in functions)
 
 
 def collectives(text):

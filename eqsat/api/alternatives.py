@@ -73,10 +73,10 @@ def ablation(result: Optimization) -> dict[str, Cost | None]:
 
 def _transfers(program: Program) -> Iterator[Transfer]:
     """Each collective by itself: sharing a launch is no real difference."""
-    for value, _ in (x for f in program.functions for x in everywhere(f.body)):
+    for value, mesh in ((x, f.mesh) for f in program.functions for x, _ in everywhere(f.body)):
         batch = value.op if isinstance(value.op, ir.Batch) else None
         heads = [batch.each(x).head for x in value.args] if batch else [value.head]
-        yield from filter(None, map(Transfer.of, heads))
+        yield from filter(None, (Transfer.of(head, mesh) for head in heads))
 
 
 class _Averse(CostModel):

@@ -5,11 +5,10 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from eqsat.api.models import HardwareSource, load_hardware
 from eqsat.api.quantities import count
+from eqsat.cost.hardware import Sweep
 from eqsat.costmodels import Hardware, profiles, timings
 from eqsat.costmodels.fitting import Timing, calibrated
-from eqsat.costmodels.machine import Sweep
 from eqsat.errors import EqsatError
 from eqsat.ir.mesh import MAX_RANKS
 
@@ -47,7 +46,7 @@ def calibrate(
     files: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
     *,
     mpi: int | None = None,
-    base: HardwareSource = None,
+    base: profiles.HardwareSource = None,
     name: str = "calibrated",
     collective: str | None = None,
     ranks: int | None = None,
@@ -64,7 +63,7 @@ def calibrate(
     for what, given in (("ranks", mpi), ("ranks", ranks), ("nodes", nodes)):
         if given is not None:
             count(f"the number of {what}", given, 1, MAX_RANKS)
-    hardware, notes, found = load_hardware(base), list[str](), list[Timing]()
+    hardware, notes, found = profiles.load(base), list[str](), list[Timing]()
     kept = ["the device"]
     if mpi is not None:
         from eqsat.api.measure import measure
@@ -81,8 +80,10 @@ def calibrate(
         ("the link inside a node", hardware.node, fitted.node),
         ("the network", hardware.network, fitted.network),
     ):
-        kept += [label] * (new is old)
-        sweeps += new.sweeps * (new is not old)
+        if new is old:
+            kept.append(label)
+        else:
+            sweeps += new.sweeps
     if kept:
         notes.append(f"not measured, and so as in {hardware.name}: {', '.join(kept)}")
     if any(len(sweep.timings) < 3 for sweep in sweeps):

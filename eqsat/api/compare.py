@@ -13,7 +13,7 @@ from eqsat.api.models import (
     HardwareSource,
     ModelSource,
     cost_model,
-    load_hardware,
+    on_hardware,
     price_under,
 )
 from eqsat.api.optimize import Rules, configure
@@ -22,7 +22,7 @@ from eqsat.api.result import Result
 from eqsat.api.search import search_program
 from eqsat.api.writing import write
 from eqsat.cost import Cost, CostModel, Kernel, Transfer, Work, estimate
-from eqsat.costmodels import MODELS, Measured
+from eqsat.costmodels import MODELS, Measured, profiles
 from eqsat.errors import EqsatError
 from eqsat.garbage import without_cycle_collection
 from eqsat.ir import Program, nested_values
@@ -96,15 +96,15 @@ class Saturated:
         self, what: str, cost: ModelSource = "ring", hardware: HardwareSource = None
     ) -> Sweep:
         """The best program as the links change. ``what`` is as in ``bandwidth=10..1000``."""
-        base = load_hardware(hardware)
+        model = cost_model(cost, hardware)
+        base = model.hardware
         ranks = max((f.mesh.size for f in self.first.input.functions), default=1)
         link = base.node if ranks <= base.ranks_per_node else base.network
         parameter, factors = sweep_range(what, link.bandwidth_gb_s, link.launch_us)
         unit = link.bandwidth_gb_s if parameter == "bandwidth" else link.launch_us
-        base = getattr(model := cost_model(cost, base), "hardware", base)
 
         def under(factor: float) -> CostModel:
-            return cost_model(type(model), base.scaled(**{parameter: factor}))
+            return on_hardware(model, base.scaled(**{parameter: factor}))
 
         models = [under(factor) for factor in factors]
         found = self._candidates(models)
@@ -141,8 +141,7 @@ class Saturated:
     def _compare(self, models: dict[str, CostModel], pareto: bool, what: str | None) -> Comparison:
         given, leading = self.first.input, next(iter(models.values()))
         require_read(given, "it has no price")
-        hardware = getattr(leading, "hardware", None)
-        swept = self.sweep(what, type(leading), hardware) if what else None
+        swept = self.sweep(what, leading) if what else None
         front = self.pareto(leading) if pareto else ()
         found = self._candidates(models.values())
         # Extraction sums estimates, so by a model's full price another's find may be the better.
@@ -166,8 +165,9 @@ class Saturated:
     def _candidates(self, models: Iterable[CostModel]) -> list[Program]:
         """The input and each model's find. Models that weigh the work alike share an extraction."""
         first, found = self.first, [self.first.input, self.first.program]
-        heads = Counter(v.head for x in found for f in x.functions for v in nested_values(f.body))
-        work = [(piece, count) for head, count in heads.items() for piece in estimate(head)]
+        functions = [f for x in found for f in x.functions]
+        ops = Counter((v.head, f.mesh) for f in functions for v in nested_values(f.body))
+        work = [(piece, count) for op, count in ops.items() for piece in estimate(*op)]
         seen: list[tuple[bool, list[float]]] = []
         for model in (first.settings.model, *models):
             charges = [count * model.charge(piece) for piece, count in work]
@@ -226,7 +226,7 @@ def _models(
     cost: ModelSource | Sequence[ModelSource] | None,
     hardware: HardwareSource | Sequence[HardwareSource],
 ) -> dict[str, CostModel]:
-    machines = [None if x is None else load_hardware(x) for x in _listed(hardware)]
+    machines = [None if x is None else profiles.load(x) for x in _listed(hardware)]
     models: dict[str, CostModel] = {}
     for machine in machines:
         timed = machine is not None and machine.has_timings

@@ -62,5 +62,5 @@ def _connect(a: Function, b: Function, settings: Settings) -> Outcome | None:
         return None
     stages: list[Stage] = [Fused(a.body, start), Extracted(start, end, space), Fused(end, b.body)]
     stages = [stage for stage in stages if stage.before != stage.after]
-    before, after = (settings.price(f.body, a.donated) for f in (a, b))
+    before, after = (settings.price(a.with_body(f.body)) for f in (a, b))
     return Outcome(a.with_body(b.body), before, after, stages, spaces=[space])

@@ -6,8 +6,8 @@ import numpy as np
 
 from eqsat import backends, ir
 from eqsat.cost import Transfer
+from eqsat.cost.hardware import BYTES_PER_US, FLOPS_PER_US, Device, Group, Kind
 from eqsat.costmodels.fitting import Timing
-from eqsat.costmodels.machine import BYTES_PER_US, FLOPS_PER_US, Device, Group, Kind
 from eqsat.errors import EqsatError
 
 _SIZES = [1 << n for n in range(8, 24)]  # bytes

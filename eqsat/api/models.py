@@ -1,6 +1,7 @@
 """Cost models and hardware by name, and the price of a program under them."""
 
 import contextlib
+import copy
 import inspect
 import math
 import os
@@ -11,17 +12,18 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
+from eqsat.api.calibrate import calibrate
 from eqsat.api.files import Source, load
 from eqsat.cost import Cost, CostModel, Kernel, Transfer, Work
-from eqsat.cost.batches import price_in_format
+from eqsat.cost import price as price_function
+from eqsat.cost.model import models_in
 from eqsat.costmodels import MODELS, Hardware, Measured, Ring, profiles
-from eqsat.costmodels.ring import DEFAULT_HARDWARE
+from eqsat.costmodels.profiles import HardwareSource as HardwareSource
 from eqsat.errors import EqsatError
 from eqsat.ir import AllReduce, Mesh, Program, Reducer
 from eqsat.results.coverage import coverage, notes, require_read
 
 ModelSource: TypeAlias = str | os.PathLike[str] | CostModel | type[CostModel]
-HardwareSource: TypeAlias = str | os.PathLike[str] | Hardware | None
 
 _MEASURED = "measured:"
 
@@ -37,22 +39,14 @@ def price(program: Source, *, cost: ModelSource = "ring", hardware: HardwareSour
 
 def price_under(program: Program, model: CostModel) -> Cost:
     require_read(program, "it has no price")
-    combines = program.frame.target.combines_collectives
-    return Cost.total(
-        price_in_format(f.body, model, f.donated, combines) for f in program.functions
-    )
-
-
-def load_hardware(hardware: HardwareSource) -> Hardware:
-    """A built-in profile by its name, or one from a TOML file."""
-    if isinstance(hardware, Hardware):
-        return hardware
-    return profiles.load(DEFAULT_HARDWARE if hardware is None else hardware)
+    return Cost.total(price_function(f, model, program.frame.target) for f in program.functions)
 
 
 def cost_model(cost: ModelSource = "ring", hardware: HardwareSource = None) -> CostModel:
     """A model from its name, ``measured:TIMINGS``, ``FILE.py``, ``FILE.py:CLASS`` or its class."""
     if isinstance(cost, CostModel):
+        if not hasattr(cost, "hardware"):
+            return _with_hardware(cost, profiles.load(hardware))
         if hardware is not None:
             raise EqsatError("a model object has its hardware already; pass its class instead")
         return cost
@@ -69,8 +63,6 @@ def cost_model(cost: ModelSource = "ring", hardware: HardwareSource = None) -> C
             f" There are {', '.join(MODELS)}, or give a FILE.py"
         )
     if text.startswith(_MEASURED):
-        from eqsat.api.calibrate import calibrate
-
         return Measured(calibrate([path], base=hardware).hardware)
     return _from_file(path, text.removeprefix(path).removeprefix(":"), hardware)
 
@@ -83,44 +75,60 @@ def model_file(cost: str) -> str | None:
     return path + suffix if suffix and name[:1] in ("", ":") else None
 
 
-def _instance(model: type[CostModel], hardware: HardwareSource) -> CostModel:
-    if issubclass(model, Ring):
-        return model(load_hardware(hardware))
-    if hardware is not None:
-        raise EqsatError(f"{model.__name__} takes no hardware: only a subclass of Ring does")
-    return model()
+def on_hardware(model: CostModel, hardware: Hardware) -> CostModel:
+    """The same model for other hardware."""
+    kind = type(model)
+    if _takes_hardware(kind) and len(inspect.signature(kind).parameters) == 1:
+        return _instance(kind, hardware)  # which may work out constants from it
+    return _with_hardware(model, hardware)
+
+
+def _with_hardware(model: CostModel, hardware: Hardware) -> CostModel:
+    model = copy.copy(model)
+    object.__setattr__(model, "hardware", hardware)  # which a frozen dataclass allows too
+    return model
+
+
+def _instance(kind: type[CostModel], source: HardwareSource) -> CostModel:
+    hardware = profiles.load(source)
+    model = kind(hardware) if _takes_hardware(kind) else kind()
+    if hasattr(model, "hardware") and (_takes_hardware(kind) or source is None):
+        return model
+    return _with_hardware(model, hardware)
+
+
+def _takes_hardware(model: type[CostModel]) -> bool:
+    """Whether hardware is the first argument of the class."""
+    first = list(inspect.signature(model).parameters)[:1]
+    return first == ["hardware"] or (bool(first) and issubclass(model, Ring))
 
 
 def _from_file(path: str, name: str, hardware: HardwareSource) -> CostModel:
     if not Path(path).is_file():
         raise EqsatError(f"{path}: no such file")
-    module = f"{Path(path).stem}_model"
     with _blaming(path):
-        found = [
-            x
-            for x in runpy.run_path(path, run_name=module).values()
-            if inspect.isclass(x) and issubclass(x, CostModel) and x.__module__ == module
-        ]
+        found = models_in(runpy.run_path(path, run_name=f"{Path(path).stem}_model"))
         chosen = [model for model in found if name in ("", model.__name__)]
         if len(chosen) != 1:
             names = ", ".join(model.__name__ for model in found)
             choice = f"write {path}:NAME with one of {names}"
             raise EqsatError(f"{path}: {choice if found else 'defines no subclass of CostModel'}")
+        for method in ("time", "charge"):
+            setattr(chosen[0], method, _guarded(getattr(chosen[0], method), path))
+        setattr(chosen[0], "objective", _blaming(path)(chosen[0].objective))  # noqa: B010
         model = _instance(chosen[0], hardware)
-    for method in ("time", "charge"):  # set in a way that a frozen dataclass allows too
-        object.__setattr__(model, method, _guarded(getattr(model, method), path))
-    for work in (Kernel(1), Transfer(AllReduce(Mesh.of(x=2).all, Reducer.SUM), 1)):
+    for work in (Kernel(1), Transfer(AllReduce(Mesh.of(x=2).all, Reducer.SUM), 1, ("x",))):
         model.time(work)
         model.charge(work)
     return model
 
 
-def _guarded(price: Callable[[Work], float], path: str) -> Callable[[Work], float]:
+def _guarded(method: Callable[..., float], path: str) -> Callable[..., float]:
     """With a price that is negative or not finite, extraction would fail or never end."""
 
-    def checked(work: Work) -> float:
+    def checked(model: CostModel, work: Work) -> float:
         with _blaming(path):
-            if not 0 <= (found := price(work)) < math.inf:
+            if not 0 <= (found := method(model, work)) < math.inf:
                 raise ValueError(
                     f"times and charges must be finite numbers, and not negative; one is {found}"
                 )

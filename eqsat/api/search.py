@@ -81,7 +81,7 @@ def _best_partition(
     others = sound_partitions(program) if settings.allows(exact=False) else {}  # sums differ
     for name, function in others.items():
         with settings.phase("price"):
-            cost = settings.price(function.body, function.donated)
+            cost = settings.price(function)
         fits = cost.peak_bytes <= (settings.memory_limit or room)
         if fits and cost.objective < best.after.objective * (1 - search.CLEAR_GAIN):
             chosen, best = name, memory.optimize(function, settings, room)

@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 from eqsat import ir
 from eqsat.cost.launches import COMBINED_BYTES
 from eqsat.cost.model import Cost, CostModel
-from eqsat.cost.price import price, trips
+from eqsat.cost.price import price as price_block
+from eqsat.cost.price import trips
 from eqsat.ir import Block, Value
 
 _MAX_MEMBERS = 256
@@ -18,12 +19,11 @@ Group = tuple[Value, ...]
 _COMBINED: WeakKeyDictionary[Block, tuple[Block | None, int]] = WeakKeyDictionary()
 
 
-def price_in_format(
-    block: Block, model: CostModel, donated: frozenset[int], combines: bool
-) -> Cost:
-    """If the format's compiler ``combines``, the price has its batches. Each member is counted."""
-    combined, saved = _combined(block) if combines else (block, 0)
-    cost = price(combined, model, donated)
+def price(function: ir.Function, model: CostModel, target: ir.Target) -> Cost:
+    """If the target combines collectives, the price has its batches. Each member is counted."""
+    block = function.body
+    combined, saved = _combined(block) if target.combines_collectives else (block, 0)
+    cost = price_block(combined, model, function.donated)
     return replace(cost, collectives=cost.collectives + saved)
 
 

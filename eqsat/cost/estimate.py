@@ -22,7 +22,9 @@ def is_view(head: Head) -> bool:
     return isinstance(head.op, ir.Reshape | ir.Transpose | ir.Bitcast)
 
 
-def estimate(head: Head, fused: Sequence[bool] = (), result_fused: bool = False) -> list[Work]:
+def estimate(
+    head: Head, mesh: ir.Mesh, fused: Sequence[bool] = (), result_fused: bool = False
+) -> list[Work]:
     """``fused`` says of each operand whether fusible ops compute it, so that it is not in memory.
 
     ``result_fused`` says that the op's users take its result to be so, although it may not be.
@@ -50,7 +52,7 @@ def estimate(head: Head, fused: Sequence[bool] = (), result_fused: bool = False)
     if isinstance(op, _FUSE_PRODUCERS):  # whose kernel reads their inputs once more
         return [Kernel(read + sum(unstored) / 4 + out, flops)]
     work: list[Work] = [Kernel(size) for size in unstored]
-    if transfer := Transfer.of(head):
+    if transfer := Transfer.of(head, mesh):
         return [transfer, *work, Kernel(out * result_fused / 2, launches=_LINK)]
     if isinstance(op, ir.Bilinear):
         return [Kernel(read + sum(unstored) + out, 0, flops, head.operands[0].dtype.bits), *work]

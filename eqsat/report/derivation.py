@@ -172,7 +172,7 @@ class Derivation:
 
         def cost(block: Block) -> Cost:
             last = block == outcome.function.body
-            own = outcome.after if last else result.settings.price(block, start.donated)
+            own = outcome.after if last else result.settings.price(start.with_body(block))
             return Cost.total([*(x.after for x in done), own, *(x.before for x in rest)])
 
         terms = words.terms(rewrite, change, start.mesh)

@@ -41,7 +41,7 @@ def obstacles(
     alike: dict[object, list[tuple[float, Transfer, Value, Block]]] = {}
     shares = _shares(outcome.function.body, settings)
     for value, around in everywhere(function.body):
-        if (transfer := Transfer.of(value.head)) and value.head in given:
+        if (transfer := Transfer.of(value.head, function.mesh)) and value.head in given:
             times = math.prod(trips(x) for x in around if isinstance(x.op, ir.While))
             regions = getattr(around[-1].op, "regions", ()) if around else [function.body]
             block = next(region for region in regions if value in region.users)

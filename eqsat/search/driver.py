@@ -51,7 +51,7 @@ def optimize(function: Function, settings: Settings, memory: float | None = None
     No change takes the peak past ``memory``, which by default is a little above the function's own.
     """
     with settings.phase("price"):
-        before = settings.price(function.body, function.donated)
+        before = settings.price(function)
     memory = MEMORY_GROWTH * before.peak_bytes if memory is None else memory
     search = _Search(
         Outcome(function, before, before), settings, memory, settings.target.sinks_accumulators
@@ -63,7 +63,7 @@ def optimize(function: Function, settings: Settings, memory: float | None = None
     widening.run()
     return min(
         (search.outcome, widening.outcome),
-        key=lambda x: x.after.objective - loops.saved_by_xla(x.function.body, settings),
+        key=lambda x: x.after.objective - loops.saved_by_xla(x.function, settings),
     )
 
 
@@ -248,7 +248,7 @@ class _Search:
     def _price(self, block: Block) -> Cost:
         if block not in self._prices:
             with self.settings.phase("price"):
-                self._prices[block] = self.settings.price(block, self.function.donated)
+                self._prices[block] = self.settings.price(self.function.with_body(block))
         return self._prices[block]
 
     def _nested(self) -> list[Value]:

@@ -72,7 +72,7 @@ def _starts(best: Outcome, function: Function, settings: Settings) -> list[Outco
     for pressure in () if settings.model.weighs_memory else _PRESSURES:
         model = _Lean(settings.model, pressure * before.time_us / max(1, before.peak_bytes))
         lean = _search(function, replace(settings, model=model), math.inf)
-        after = settings.price(lean.function.body, function.donated)
+        after = settings.price(lean.function)
         found.append(replace(lean, before=before, after=after))
     return list({outcome.function: outcome for outcome in reversed(found)}.values())[::-1]
 
@@ -110,7 +110,7 @@ class _Regathering:
                 self._made[count] = replace(
                     start,
                     function=start.function.with_body(stage.after),
-                    after=self.settings.price(stage.after, start.function.donated),
+                    after=self.settings.price(start.function.with_body(stage.after)),
                     stages=[*start.stages, stage],
                     rules=start.rules + Counter({stage.rule: count}),
                 )

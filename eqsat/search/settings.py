@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from eqsat.cost import Cost, CostModel
-from eqsat.cost.batches import price_in_format
-from eqsat.ir import Block, Target, Value, While
+from eqsat.cost import Cost, CostModel, price
+from eqsat.ir import Function, Target, Value, While
 from eqsat.rewrite import Instance, Numerics, Rule
 from eqsat.rewrite.facts import Fact, hides_infinite_factor
 
@@ -39,8 +38,8 @@ class Settings:
     def out_of_time(self) -> bool:
         return time.monotonic() > self.deadline
 
-    def price(self, block: Block, donated: frozenset[int]) -> Cost:
-        return price_in_format(block, self.model, donated, self.target.combines_collectives)
+    def price(self, function: Function) -> Cost:
+        return price(function, self.model, self.target)
 
     def allows(self, exact: bool) -> bool:
         return exact or self.numerics is Numerics.REASSOCIATE

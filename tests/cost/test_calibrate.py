@@ -5,11 +5,11 @@ import json
 import pytest
 
 import eqsat
-from eqsat.api.models import cost_model, load_hardware
+from eqsat.api.models import cost_model
 from eqsat.cli import main
-from eqsat.costmodels import timings
+from eqsat.cost.hardware import Group
+from eqsat.costmodels import profiles, timings
 from eqsat.costmodels.fitting import Timing
-from eqsat.costmodels.machine import Group
 
 HEADER = "collective,ranks,nodes,bytes,time_us\n"
 PAIR = Group("all_reduce", 2)
@@ -197,8 +197,8 @@ def test_the_command_writes_a_profile_and_prints_its_error(table, tmp_path, caps
     out = tmp_path / "mine.toml"
     assert main(["calibrate", str(table), "--base", "a100", "-o", str(out)]) == 0
     assert f"mean error of the fit: {2 / 3 / 22:.1%}" in capsys.readouterr().out
-    hardware = load_hardware(out)
-    assert (hardware.name, hardware.device) == ("mine", load_hardware("a100").device)
+    hardware = profiles.load(out)
+    assert (hardware.name, hardware.device) == ("mine", profiles.load("a100").device)
     assert cost_model("ring", out).collective_time(PAIR, 10**9) == pytest.approx(10050)
 
 
@@ -224,4 +224,4 @@ def test_calibrating_on_mpi_measures_every_collective_and_the_device(monkeypatch
     monkeypatch.setattr("eqsat.api.measure._SWEEPS", 1)
     result = eqsat.calibrate(mpi=2)
     assert [(s.ranks, len(s.timings)) for s in result.sweeps] == [(2, 3)] * 4
-    assert result.hardware.device != load_hardware("h100").device
+    assert result.hardware.device != profiles.load("h100").device

@@ -7,11 +7,11 @@ import pytest
 
 import eqsat
 from eqsat import ir
-from eqsat.api.models import cost_model, load_hardware
+from eqsat.api.models import cost_model
 from eqsat.cost import Transfer
+from eqsat.cost.hardware import Group
 from eqsat.costmodels import Ring, profiles, timings
 from eqsat.costmodels.fitting import calibrated
-from eqsat.costmodels.machine import Group
 
 MIB = 1 << 20
 KINDS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")
@@ -43,7 +43,7 @@ def test_the_fit_predicts_sizes_that_it_was_not_given(shared, hardware, name, bo
         sweeps[point.group].append(point)
     seen = [point for points in sweeps.values() for point in points[half::2]]
     unseen = [point for points in sweeps.values() for point in points[1 - half :: 2]]
-    assert mean_error(Ring(calibrated(load_hardware(hardware), seen)), unseen) < bound
+    assert mean_error(Ring(calibrated(profiles.load(hardware), seen)), unseen) < bound
 
 
 @pytest.mark.parametrize(("hardware", "extra"), [("h100", 0.33), ("a100", 0.06)])
@@ -86,9 +86,9 @@ def test_a_setting_after_the_name_overrides_the_profile():
 
 @pytest.mark.parametrize("name", profiles.built_in())
 def test_a_written_profile_reads_back_the_same_with_a_bom_and_crlf(name, tmp_path):
-    hardware, path = load_hardware(name), tmp_path / "copy.toml"
+    hardware, path = profiles.load(name), tmp_path / "copy.toml"
     path.write_text(profiles.dumps(hardware), "utf-8-sig", newline="\r\n")
-    assert load_hardware(path) == hardware
+    assert profiles.load(path) == hardware
 
 
 EXTENDS = 'version = 1\nextends = "h100"\n'
@@ -116,18 +116,18 @@ SWEEP = EXTENDS + "[[node.sweeps]]\nprotocols = [{latency_us = 1, bandwidth_gb_s
 def test_a_wrong_profile_names_the_file_and_the_key(text, message, tmp_path):
     (path := tmp_path / "mine.toml").write_text(text)
     with pytest.raises(eqsat.EqsatError, match=f"mine.toml: .*{message}"):
-        load_hardware(path)
+        profiles.load(path)
 
 
 def test_a_bandwidth_with_a_unit_is_told_the_unit_to_use():
     with pytest.raises(eqsat.EqsatError, match=r"gigabytes a second .* not '200Gb/s'"):
-        load_hardware("a100:network.bandwidth_gb_s=200Gb/s")
+        profiles.load("a100:network.bandwidth_gb_s=200Gb/s")
 
 
 def test_a_misspelt_name_suggests_the_nearest():
     with pytest.raises(eqsat.EqsatError, match="did you mean a100"):
-        load_hardware("A100")
+        profiles.load("A100")
     with pytest.raises(eqsat.EqsatError, match="did you mean tpu-v5e"):
-        load_hardware("tpu_v5e")
+        profiles.load("tpu_v5e")
     with pytest.raises(eqsat.EqsatError, match="did you mean latency"):
         cost_model("latncy")

@@ -3,8 +3,8 @@
 import pytest
 
 import eqsat
-from eqsat import ir
-from eqsat.cost import CostModel, Kernel, Transfer, price
+from eqsat import cost, ir
+from eqsat.cost import CostModel, Kernel, Transfer
 from eqsat.cost.kernels import fuse
 
 MESH = eqsat.Mesh.of(x=8)
@@ -29,6 +29,11 @@ def block(body, count=2, type=SQUARE):
     params = ir.parameters([type] * count)
     results = body(*params)
     return ir.Block(params, results if isinstance(results, tuple) else (results,))
+
+
+def price(body, model, donated=frozenset(), target=None):
+    function = ir.Function("main", MESH, body, donated=donated)
+    return cost.price(function, model, target or ir.Target())
 
 
 def kernels(body, count=2):

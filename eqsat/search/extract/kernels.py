@@ -47,7 +47,7 @@ def optimize(function: Function, settings: Settings, memory: float | None = None
     given, plain = function.body, ir.dissolve(function.body)
     found = algebra.optimize(function.with_body(plain), settings, memory)
     with settings.phase("fuse"):
-        before = settings.price(given, function.donated)
+        before = settings.price(function)
         pricer = _Pricer(function, settings, memory or MEMORY_GROWTH * before.peak_bytes)
         best, stages, rules = pricer(plain), list[Stage](), Counter[str]()
         if (rewritten := pricer(found.function.body)).beats(best, CLEAR_GAIN):
@@ -109,7 +109,7 @@ class _Pricer:
             spelled &= [x.op for x in plain.effects if x.type.is_tensor] == self.effects
             for merge in (True, False):  # results that share a launch are alive together
                 kernels = outline(plain, self._charge, self.pinned, self.loose, merge=merge)
-                cost = self.settings.price(kernels, self.function.donated)
+                cost = self.settings.price(self.function.with_body(kernels))
                 if cost.peak_bytes <= self.memory and spelled:
                     break
             else:

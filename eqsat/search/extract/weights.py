@@ -54,7 +54,7 @@ def weigh(
         for node in members:
             if (
                 not node.children
-                and not estimate(node.head)
+                and not estimate(node.head, space.function.mesh)
                 and (c not in free or (c, node) in given)
             ):
                 free[c] = node
@@ -78,7 +78,9 @@ def weigh(
             key = (head, fused[c], c in results, made, *operands)
             if (pair := weights.get(key)) is None:
                 work: list[Work] = (
-                    [Kernel(0, launches=0.01)] if made else estimate(head, operands, fused[c])
+                    [Kernel(0, launches=0.01)]
+                    if made
+                    else estimate(head, space.function.mesh, operands, fused[c])
                 )
                 if c in results and head.op.fusible and fused[c]:
                     work.append(Kernel(head.type.bytes))

@@ -64,7 +64,7 @@ def optimize(function: Function, settings: Settings) -> Outcome:
                     break
         if settings.target.expresses_kernels:
             stages.append(Fused(block, block := outline(block)))
-    before, after = (settings.price(x, function.donated) for x in (function.body, block))
+    before, after = (settings.price(function.with_body(x)) for x in (function.body, block))
     stages = [x for x in stages if x.before != x.after and block != function.body]
     done = function.with_body(block)
     return Outcome(done, before, after, stages, rules=used, stop_reason=FIXED_POINT, proven=False)

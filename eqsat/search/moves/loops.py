@@ -131,13 +131,15 @@ def peel(function: Function, loop: Value, settings: Settings) -> Iterator[Peeled
     yield Peeled(block, _replaced(block, loop, new, body.inline(state)), loop)
 
 
-def saved_by_xla(block: Block, settings: Settings) -> float:
-    """How much of a block's price XLA saves by moving all_reduces out of its loops."""
+def saved_by_xla(function: Function, settings: Settings) -> float:
+    """How much of a function's price XLA saves by moving all_reduces out of its loops."""
     saved = 0.0
-    for loop in block.values:
+    for loop in function.body.values:
         for total in accumulators.sunk_by_xla(loop.op).values():
             terms = ir.parameters([total.type])
-            once = settings.price(Block(terms, (total.op(*terms),)), frozenset())
+            once = settings.price(
+                Function("once", function.mesh, Block(terms, (total.op(*terms),)))
+            )
             saved += (trips(loop) - 1) * once.objective
     return saved
 
