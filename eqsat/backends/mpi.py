@@ -120,19 +120,19 @@ class World:
 
     def run(self, job: Job) -> Outcome:
         _Pickler(message := io.BytesIO()).dump((job, TIMEOUT))
-        deadline, pending = time.monotonic() + TIMEOUT, dict(self.connections)
+        deadline, unanswered = time.monotonic() + TIMEOUT, dict(self.connections)
         answers: dict[int, Any] = {}
         try:
-            for connection in pending:
+            for connection in unanswered:
                 # A rank that has stopped would block the send of more than a socket holds.
                 sender = threading.Thread(target=_send, args=(connection, message.getvalue()))
                 sender.daemon = True
                 sender.start()
-            while pending:
-                if not wait(list(pending), max(0, deadline - time.monotonic())):
+            while unanswered:
+                if not wait(list(unanswered), max(0, deadline - time.monotonic())):
                     raise Unsupported(f"an MPI rank hangs: no result after {TIMEOUT:g} s")
-                connection = next(x for x in pending if x.poll())
-                answers[pending.pop(connection)] = answer = connection.recv()
+                connection = next(x for x in unanswered if x.poll())
+                answers[unanswered.pop(connection)] = answer = connection.recv()
                 if isinstance(answer, EqsatError):
                     raise answer
         except (EOFError, OSError):

@@ -7,9 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.ir.ops.leaves import Param
 from eqsat.ir.types import Array, Type
-from eqsat.ir.value import Value, pickled_after, require, substitute, walk
+from eqsat.ir.value import EVERYWHERE, Op, Value, pickled_after, require, substitute, walk
+
+
+class Param(Op):
+    """An argument of a block, with the digits along which its caller may vary it."""
+
+    index: int
+    type: Type
+    varying: int = EVERYWHERE
+
+    def infer(self, *xs: Type) -> Type:
+        require(not xs, "takes no operands")
+        return self.type
+
+    def varies(self, masks: Sequence[int]) -> int:
+        return self.varying
 
 
 @dataclass(frozen=True)

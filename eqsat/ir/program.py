@@ -5,9 +5,8 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Protocol
 
 from eqsat.errors import Unsupported
-from eqsat.ir.block import Block
+from eqsat.ir.block import Block, Param
 from eqsat.ir.mesh import Axes, Mesh, Sharding
-from eqsat.ir.ops.leaves import Param
 from eqsat.ir.sizes import Size
 from eqsat.ir.target import Target
 from eqsat.ir.types import Type

@@ -27,8 +27,8 @@ def graph(program: Program) -> "nx.MultiDiGraph[Any]":
     """
     made: nx.MultiDiGraph[Any] = nx.MultiDiGraph()
     for function in program.functions:
-        pending = [(function.body, -1)]
-        for block, owner in pending:
+        queue = [(function.body, -1)]
+        for block, owner in queue:
             number = {value: i for i, value in enumerate(block.values, len(made))}
             for value, i in number.items():
                 made.add_node(i, **_attributes(value.head, function.mesh), function=function.name)
@@ -36,9 +36,7 @@ def graph(program: Program) -> "nx.MultiDiGraph[Any]":
                 made.add_edges_from(
                     (number[x], i, {"operand": k}) for k, x in enumerate(value.args)
                 )
-                pending += (
-                    [(r, i) for r in value.op.regions] if isinstance(value.op, Nested) else []
-                )
+                queue += [(r, i) for r in value.op.regions] if isinstance(value.op, Nested) else []
             for k, x in enumerate(block.results):
                 if owner < 0:
                     made.nodes[number[x]]["result"] = k

@@ -277,15 +277,15 @@ def _terminator(region: Any) -> str:
 
 def _innermost_frame(location: Any) -> Location | None:
     """The innermost line of a traceback that is not in an installed library."""
-    pending, found = [location], []
-    while pending:
-        at = pending.pop()
+    stack, found = [location], []
+    while stack:
+        at = stack.pop()
         if isinstance(at, ir.NameLoc):
-            pending.append(at.child_loc)
+            stack.append(at.child_loc)
         elif isinstance(at, ir.CallSiteLoc):
-            pending += [at.caller, at.callee]
+            stack += [at.caller, at.callee]
         elif isinstance(at, ir.FusedLoc):
-            pending += reversed(at.locations)
+            stack += reversed(at.locations)
         elif isinstance(at, ir.FileLineColLoc) and at.filename != "-":
             found.append(Location(at.filename, at.start_line, at.start_col))
     return min(found, key=lambda place: "site-packages" in place.file, default=None)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +11,10 @@ from eqsat.errors import IllTyped
 from eqsat.formats.mlir.reader import Scope
 from eqsat.formats.upstream.affine import Map, read_map
 from eqsat.formats.upstream.arith import ASSERT, INDEX
+from eqsat.formats.upstream.scalars import ScalarReader
 from eqsat.ir import Block, Shape, Type, Value, require
 from eqsat.ir.maxnum import written_out
 from eqsat.ir.nest import filling
-
-if TYPE_CHECKING:
-    from eqsat.formats.upstream.reader import UpstreamReader
 
 _SAME_INDEX = """abs add ceil copy div div_unsigned erf exp fill floor log map max min mul negf powf
 reciprocal round rsqrt select sqrt square sub tanh"""
@@ -24,7 +22,7 @@ _ACCUMULATOR = 1 << 20  # the number of the first parameter that stands for one
 _MAX_FOLDED = 4
 
 
-def read(reader: "UpstreamReader", op: Any, xs: list[Value], scope: Scope) -> list[Value]:
+def read(reader: ScalarReader, op: Any, xs: list[Value], scope: Scope) -> list[Value]:
     """The results. Raises ``IllTyped`` for an op that is no such kernel."""
     require(len(op.regions) == 1, "has no body")
     require(all(x.type.is_tensor for x in xs), "has an operand that is no plain tensor")
@@ -91,7 +89,7 @@ def _maps(op: Any, xs: Sequence[Value]) -> list[Map]:
     return [every if x.type.rank == len(every) else fewer for x in xs]
 
 
-def _fitted(reader: "UpstreamReader", x: Value, map: Map, domain: Shape, scope: Scope) -> Value:
+def _fitted(reader: ScalarReader, x: Value, map: Map, domain: Shape, scope: Scope) -> Value:
     """An operand without the dimensions that are indexed by zero, which must have size one."""
     require(all(n == 1 for n, d in zip(x.shape, map, strict=True) if d is None), "reads a slice")
     x = reader.agree(x, tuple(1 if d is None else domain[d] for d in map), scope)
@@ -110,7 +108,7 @@ def _ordered(x: Value, loops: Sequence[int], wanted: Sequence[int]) -> Value:
 
 
 def _body(
-    reader: "UpstreamReader", block: Any, views: Sequence[Value], domain: Shape, scope: Scope
+    reader: ScalarReader, block: Any, views: Sequence[Value], domain: Shape, scope: Scope
 ) -> tuple[list[Value], list[Value]]:
     """What the body yields, and its assertions."""
     asserted = []
@@ -266,7 +264,8 @@ def _folds(
         derived = isinstance(value.op, I.Elementwise) and inside.issuperset(value.args)
         constant = I.splat(value) is not None
         if (derived and any(I.splat(x) is None for x in value.args)) or constant or value in used:
-            terms += [value] * (not constant and not derived)
+            if not constant and not derived:
+                terms.append(value)
             inside.add(value)
     require(len(terms) == len(starts) <= _MAX_FOLDED and inside >= {*ends}, "combines no terms")
     params = I.parameters([x.type for x in initial] * 2)

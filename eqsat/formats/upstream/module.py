@@ -131,17 +131,17 @@ def _writes_into_tensor(op: Any) -> bool:
 def _guarded(module: Any) -> set[str]:
     """The functions that a call inside a loop or a branch can reach."""
     callees: defaultdict[str, list[str]] = defaultdict(list)
-    pending = []
+    stack = []
     for function in find(module, lambda op: op.name == "func.func"):
         for call in find(function, lambda op: op.name in (CALL, "func.call")):
             callee = call.attributes["callee"].value
             callees[function.attributes["sym_name"].value].append(callee)
             if call.parent != function or len(function.regions[0].blocks) > 1:
-                pending.append(callee)
+                stack.append(callee)
     reached = set()
-    while pending:
-        reached.add(name := pending.pop())
-        pending += callees.pop(name, ())
+    while stack:
+        reached.add(name := stack.pop())
+        stack += callees.pop(name, ())
     return reached
 
 

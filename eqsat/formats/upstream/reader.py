@@ -9,37 +9,20 @@ from typing import Any
 from eqsat import ir as I
 from eqsat.errors import IllTyped, Unsupported
 from eqsat.formats.mlir.context import ir
-from eqsat.formats.mlir.reader import Reader, Scope
+from eqsat.formats.mlir.reader import Scope
 from eqsat.formats.mlir.writer import spell_type
-from eqsat.formats.upstream import affine, arith, linalg, shard
+from eqsat.formats.upstream import arith, linalg, shard
 from eqsat.formats.upstream.arith import INDEX
 from eqsat.formats.upstream.emit import DYNAMIC
+from eqsat.formats.upstream.scalars import ScalarReader
 from eqsat.formats.upstream.sources import follows
 from eqsat.formats.upstream.text import CALL, Listing
 from eqsat.ir import Function, Shape, Size, Type, Value, require
-from eqsat.ir.nest import lookup, quotient
+from eqsat.ir.nest import quotient
 
 _PURE = ("arith.", "math.", "tensor.", "linalg.", "scf.", "shape.", "index.", "complex.", "shard.")
 _EFFECTS = ("shard.send", "shard.recv", "shard.update_halo", "shape.cstr", "shape.assuming")
 _READS = ("bufferization.to_tensor", "memref.cast", "memref.dim", "memref.load", "memref.subview")
-_ATTRIBUTES = {
-    "affine": ("map",),
-    "arith": ("predicate", "value", *arith.FLAGS),
-    "math": arith.FLAGS,
-    "linalg": (
-        *("indexing_maps", "linalg.memoized_indexing_maps", "iterator_types", "doc"),
-        *("operandSegmentSizes", "dim", "dimensions", "permutation"),
-        *("cast", "kind", "strides", "dilations"),  # which the body or the maps repeat
-    ),
-    "shard": (
-        *("grid", "grid_axes", "axes", "reduction", "root", "source", "destination"),
-        *("concat_axis", "gather_axis", "scatter_axis", "scatter_dim", "slice_axis", "split_axis"),
-    ),
-    "tensor": (
-        *("dim", "reassociation", "operandSegmentSizes", "static_output_shape"),
-        *("static_offsets", "static_sizes", "static_strides", "static_low", "static_high"),
-    ),
-}
 # Nothing has verified the ops of dialects that jaxlib lacks.
 _MALFORMED = (AttributeError, IndexError, KeyError, TypeError, ValueError)
 
@@ -55,14 +38,14 @@ class _AsWritten(Scope):
         return I.Retype(I.foreign(str(name.type)))(self.scope[name])
 
 
-class UpstreamReader(Reader):
+class UpstreamReader(ScalarReader):
     """Reads one function. A method ``_name`` reads ``tensor.name``."""
 
     def __init__(
         self, listing: Listing, module: Any, grid: shard.Grid, dims: Mapping[str, int]
     ) -> None:
-        super().__init__(module, grid.mesh, dims)
-        self.listing, self.grid = listing, grid
+        super().__init__(listing, module, grid.mesh, dims)
+        self.grid = grid
         self._verbatim = False  # inside an opaque op
         self._given: dict[int, Size] = {}  # the parameters that are sizes
         self._sources: dict[Size, None] = {}
@@ -87,15 +70,6 @@ class UpstreamReader(Reader):
         ):
             return I.foreign(str(written))
         return Type((), I.dtype(str(written))) if scalar else super().type(written, owner)
-
-    def attributes(self, op: Any) -> str:
-        named = self.listing.attributes(op)
-        return str(ir.DictAttr.get(named, op.context)) if named else ""
-
-    def knows_attributes(self, op: Any) -> bool:
-        """Any other attribute may change what the op does, and would be lost in a rewrite."""
-        known = _ATTRIBUTES.get(op.name.partition(".")[0], ())
-        return all(name in known for name in self.listing.attributes(op))
 
     def is_pure(self, name: str, op: Any) -> bool:
         memory = any("memref<" in str(x.type) for x in (*op.operands, *op.results))
@@ -128,7 +102,7 @@ class UpstreamReader(Reader):
         if dialect == "linalg":
             return linalg.read(self, op, xs, scope)
         if dialect == "shard":
-            return shard.read(self, op, xs, scope)
+            return shard.read(self, self.grid, op, xs, scope)
         if dialect == "tensor":
             return [_TENSOR[short](self, op, xs, scope)] if short in _TENSOR else None
         if name == "arith.constant":
@@ -159,53 +133,6 @@ class UpstreamReader(Reader):
                 self._sources.update(dict.fromkeys(type.shape))
         return results
 
-    def literal(self, op: Any) -> Value:
-        type = self.type(op.results[0].type)
-        require(type.is_tensor and type.dtype.kind not in ("complex", "other"), "an unknown type")
-        written = op.attributes["value"]
-        if isinstance(written, ir.BoolAttr | ir.IntegerAttr | ir.FloatAttr):
-            # Its `value` is a Python float, which does not hold every NaN.
-            tensor = ir.Type.parse(spell_type(type), op.context)
-            written = ir.DenseElementsAttr.get_splat(tensor, written)
-        if (value := self.constant(written, type)) is None:
-            raise IllTyped("an unknown kind of constant")
-        return value
-
-    def elementwise(self, op: Any, xs: list[Value], shape: Shape) -> Value:
-        if op.name == "affine.apply":
-            return affine.apply(op.attributes["map"], xs, Type(shape, INDEX))
-        if op.name == arith.SIGN_CAST:
-            (x,), target = xs, I.dtype(str(op.results[0].type))
-            alike = arith.signless(x.dtype) is arith.signless(target)
-            require(alike and x.dtype is not target, "is no change of sign")
-            return arith.sign_cast(x, target)
-        require(op.name.startswith(("arith.", "math.")) and len(op.results) == 1, "an unknown op")
-        written = op.results[0].type
-        dtype = I.dtype(
-            str(written.element_type if isinstance(written, ir.RankedTensorType) else written)
-        )
-        require(not isinstance(written, ir.VectorType), "takes vectors")
-        with suppress(IllTyped):
-            if self.knows_attributes(op) and (
-                value := arith.read(op.name, op.attributes, xs, dtype)
-            ):
-                return value
-        kept = {key: x for key, x in self.listing.attributes(op).items() if key not in arith.FLAGS}
-        return I.OpaqueElementwise(op.name, str(ir.DictAttr.get(kept, op.context)), dtype)(*xs)
-
-    def element(
-        self, table: Value, indices: list[Value], shape: Shape, load: Callable[[Value], Value]
-    ) -> Value:
-        """``table[indices]``, for indices of that shape."""
-        require(table.type.is_tensor, "takes a plain tensor")
-        if not indices:
-            return I.broadcast(load(table), shape) if shape else load(table)
-        position, type = indices[0], Type(shape, INDEX)
-        for index, size in zip(indices[1:], table.shape[1:], strict=True):
-            position = position * I.number(type, size) + index
-        flat = table if len(indices) == 1 else I.reshape(table, (I.product(table.shape),))
-        return lookup(load(flat), position)
-
     def size(self, x: Value, budget: int = 16) -> Size:
         """The size that an index is. Raises ``IllTyped`` if it depends on data."""
         op = x.op
@@ -228,11 +155,9 @@ class UpstreamReader(Reader):
             return a
         if isinstance(op, I.Divide):
             return I.divide(a, rest[0])
-        return (
-            a * rest[0]
-            if isinstance(op, I.Multiply)
-            else a + rest[0] * (1 if op == I.Add() else -1)
-        )
+        if isinstance(op, I.Multiply):
+            return a * rest[0]
+        return a + rest[0] if isinstance(op, I.Add) else a - rest[0]
 
     def _without_idle_measures(self, body: I.Block) -> I.Block:
         kept = {x for x in body.effects if x not in self._measures}
@@ -375,13 +300,13 @@ def _refuse_stale_views(body: I.Block) -> None:
 
 
 def _is_compared(index: Any) -> bool:
-    seen, pending = {index}, [index]
-    while pending:
-        for user in (use.owner.operation for use in pending.pop().uses):
+    seen, stack = {index}, [index]
+    while stack:
+        for user in (use.owner.operation for use in stack.pop().uses):
             if user.name in ("arith.cmpi", "index.cmp") and user.parent.name == "func.func":
                 return True
             if user.name.startswith(("arith.", "index.", "affine.")):
-                pending += [x for x in user.results if x not in seen]
+                stack += [x for x in user.results if x not in seen]
                 seen.update(user.results)
     return False
 

@@ -2,17 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from eqsat import ir as I
 from eqsat.errors import Unsupported
-from eqsat.formats.mlir.reader import Scope
+from eqsat.formats.mlir.reader import Reader, Scope
 from eqsat.formats.mlir.writer import quoted
 from eqsat.formats.upstream.arith import INDEX
 from eqsat.ir import Axes, Mesh, Reducer, Value, require
-
-if TYPE_CHECKING:
-    from eqsat.formats.upstream.reader import UpstreamReader
 
 _KINDS = {"sum": I.SUM, "product": I.PRODUCT, "max": I.MAX, "min": I.MIN} | {
     f"bitwise_{r}": r for r in (Reducer.AND, Reducer.OR, Reducer.XOR)
@@ -71,8 +68,8 @@ class Grid:
         return ", ".join(written).replace("scatter_axis =", f"{self.scatter} =")
 
 
-def read(reader: "UpstreamReader", op: Any, xs: list[Value], scope: Scope) -> list[Value] | None:
-    a, name, grid = op.attributes, op.name.removeprefix("shard."), reader.grid
+def read(reader: Reader, grid: Grid, op: Any, xs: list[Value], scope: Scope) -> list[Value] | None:
+    a, name = op.attributes, op.name.removeprefix("shard.")
     numbers = [n for key in ("grid_axes", "axes") if key in a for n in a[key]]
     if name in (*_DIMS, *_ROOTED) and not numbers and op.operands[0].type == op.results[0].type:
         return [I.all_gather(xs[0], Axes(), 0) if xs[0].shape else I.all_reduce(xs[0], Axes())]
@@ -96,7 +93,7 @@ def _size(grid: Grid, number: int) -> Value:
     return I.Retype(I.Type((), INDEX))(size)
 
 
-def _collective(reader: "UpstreamReader", op: Any, x: Value, axes: Axes, scope: Scope) -> Value:
+def _collective(reader: Reader, op: Any, x: Value, axes: Axes, scope: Scope) -> Value:
     a, name = op.attributes, op.name.removeprefix("shard.")
     keys = {field: key if key in a else "scatter_dim" for field, key in _DIMS[name].items()}
     fields: dict[str, Any] = {field: a[key].value for field, key in keys.items()}

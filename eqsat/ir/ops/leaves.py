@@ -1,4 +1,4 @@
-"""Ops without operands."""
+"""Ops without operands, but for the parameters of a block."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -9,21 +9,6 @@ import numpy as np
 from eqsat.ir.sizes import Size
 from eqsat.ir.types import Array, Type
 from eqsat.ir.value import EVERYWHERE, Factor, Op, Resize, Value, distinct_dims, require
-
-
-class Param(Op):
-    """An argument of a block, with the digits along which its caller may vary it."""
-
-    index: int
-    type: Type
-    varying: int = EVERYWHERE
-
-    def infer(self, *xs: Type) -> Type:
-        require(not xs, "takes no operands")
-        return self.type
-
-    def varies(self, masks: Sequence[int]) -> int:
-        return self.varying
 
 
 class Generated(Op, abstract=True):
