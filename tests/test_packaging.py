@@ -1,6 +1,8 @@
 """What is left out of pyproject.toml is silently left out of the wheel."""
 
 import os
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -64,3 +66,17 @@ def test_the_locations_in_parallel_block_are_lines_of_its_source():
     places = [at for x, at in function.locations.items() if isinstance(x.op, eqsat.ir.AllReduce)]
     assert [at.file for at in places] == ["parallel_block.py"] * 2
     assert all("lax.psum" in source[at.line - 1] for at in places)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unneeded"),
+    [
+        (["--help"], {"numpy", "egglog", "ortools", "jax"}),
+        (["cost", str(ROOT / "tests/released/row_parallel.eqs")], {"egglog", "ortools", "jax"}),
+    ],
+)
+def test_a_command_does_not_wait_for_libraries_that_it_does_not_need(arguments, unneeded):
+    command = [sys.executable, "-X", "importtime", "-m", "eqsat", *arguments]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "eqsat.cli" in imported and not imported & unneeded

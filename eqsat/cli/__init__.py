@@ -50,8 +50,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if unknown:  # argparse would show the usage of eqsat, which lacks the command's options
         options.command.error(f"unrecognized arguments: {' '.join(unknown)}")
     if arguments is None:
-        # The process ends with the command, so a search for cycles is rarely worth its time.
-        gc.set_threshold(1_000_000)
+        # The process ends with the command, so collecting cyclic garbage is rarely worth its time.
+        # The search of a 32-layer model keeps 1.3 million objects.
+        gc.set_threshold(10_000_000)
         atexit.register(gc.freeze)
         interrupt.watch()
     try:

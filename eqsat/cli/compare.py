@@ -3,6 +3,7 @@
 import argparse
 import json
 
+import eqsat
 from eqsat.cli import files, outputs, pricing, searching
 
 EXAMPLE = "eqsat compare step.mlir --cost ring bytes --hardware h100 ethernet"
@@ -30,15 +31,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from eqsat.api.compare import compare
     from eqsat.report.plots import plotter
 
     plot = plotter(options.plot) if options.plot else None
     models, hardware = (x and pricing.names(x) for x in (options.cost, options.hardware))
     arguments = searching.saturation_arguments(options)
+    program = files.read_for_search(options.input, options)
     with searching.progress() as progress:
-        comparison = compare(
-            files.read(options.input, options),
+        comparison = eqsat.compare(
+            program,
             models,
             hardware,
             pareto=options.pareto,

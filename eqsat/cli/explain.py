@@ -6,7 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import eqsat
 from eqsat.cli import files, outputs, pricing, searching
+from eqsat.errors import EqsatError
+from eqsat.garbage import without_cycle_collection
 
 if TYPE_CHECKING:
     from eqsat.api.result import Result
@@ -33,18 +36,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from eqsat.api.explain import explain
-    from eqsat.errors import EqsatError
-    from eqsat.garbage import without_cycle_collection
-
     arguments = searching.search_arguments(options)
-    programs = [files.read(path, options) for path in (options.input, options.other) if path]
+    paths = [path for path in (options.input, options.other) if path]
+    programs = [files.read_for_search(path, options) for path in paths]
     if not options.other:
         arguments |= searching.result_arguments(options)
     elif options.top or options.ablation or options.memory_limit or options.search == "greedy":
         raise EqsatError("--top, --ablation, --memory-limit and --search need a single program")
     with searching.progress() as progress, without_cycle_collection():
-        result = explain(*programs, **arguments, progress=progress)
+        result = eqsat.explain(*programs, **arguments, progress=progress)
         if result is None:
             exports = {}
             report = (
@@ -54,7 +54,7 @@ def run(options: argparse.Namespace) -> int:
             report = _report(result, options)
             exports = _exports(result, options)
     outputs.deliver(options, exports, report)
-    return int(result is None)
+    return 1 if result is None else 0
 
 
 def _report(result: "Result", options: argparse.Namespace) -> str:
@@ -77,8 +77,6 @@ def _report(result: "Result", options: argparse.Namespace) -> str:
 
 
 def _exports(result: "Result", options: argparse.Namespace) -> dict[str, str]:
-    import eqsat
-
     exports: list[tuple[str | None, Callable[[], str]]] = [
         (options.html, lambda: result.html(Path(options.input).name)),
         (options.dot, lambda: eqsat.dot(eqsat.graph(result.program))),

@@ -1,6 +1,7 @@
 """The programs that commands read, and the formats in which they write them."""
 
 import argparse
+import importlib
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -36,7 +37,7 @@ def add_format_option(parser: argparse.ArgumentParser, *, required: bool = False
         "--to",
         choices=("stablehlo", "mhlo", "hlo", "mlir", "eqs"),
         required=required,
-        help="the output's format" + "; default: the input's" * (not required),
+        help="the output's format" if required else "the output's format; default: the input's",
     )
 
 
@@ -65,6 +66,12 @@ def read(path: str | bytes, options: argparse.Namespace) -> "Program":
             source = path if isinstance(path, str) else "<bytes>"
             print(f"eqsat: {source}: no size is named {strays}; it has {has}", file=sys.stderr)
     return program
+
+
+def read_for_search(path: str, options: argparse.Namespace) -> "Program":
+    """Import the search while the worker reads: its libraries take as long as a large file."""
+    with worker.meanwhile(lambda: importlib.import_module("eqsat.api.optimize")):
+        return read(path, options)
 
 
 def converted(program: "Program", options: argparse.Namespace) -> "Program":

@@ -4,6 +4,7 @@ import argparse
 import json
 import time
 
+import eqsat
 from eqsat.cli import files, outputs, pricing, searching
 
 EXAMPLE = "eqsat optimize step.mlir -o faster.mlir"
@@ -37,14 +38,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from eqsat.api.optimize import optimize
 
     arguments = searching.search_arguments(options) | searching.result_arguments(options)
     start = time.perf_counter()
-    program = files.read(options.input, options)
+    program = files.read_for_search(options.input, options)
     seconds = {"read": time.perf_counter() - start}
     with searching.progress() as progress:
-        result = optimize(program, **arguments, progress=progress)
+        result = eqsat.optimize(program, **arguments, progress=progress)
     verdict = None
     if options.check:
         from eqsat.api.check_result import check_result

@@ -16,7 +16,7 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple, ParamSpec, TypeVar
 
@@ -34,6 +34,7 @@ _READING = "read"
 
 _lock = threading.RLock()
 _workers: "dict[str, _Worker]" = {}
+_chores: list[Callable[[], object]] = []  # for the caller, while a worker is busy
 _serving = False  # whether this process is a worker
 
 P = ParamSpec("P")
@@ -72,12 +73,20 @@ class _Worker(subprocess.Popen[bytes]):
         try:
             self.stdin.write(request)
             self.stdin.flush()
+        except OSError:
+            raise self._why_it_ended() from None
+        while _chores:
+            _chores.pop()()
+        try:
             answer: _Answer = pickle.load(self.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            # An abort follows from the input, so all hosts of a job meet it. A kill does not.
-            killed = -self.wait() in _SENT_FROM_OUTSIDE
-            raise ChildProcessError(_KILLED) if killed else Aborted(_ABORTED) from None
+            raise self._why_it_ended() from None
         return answer
+
+    def _why_it_ended(self) -> Exception:
+        """An abort follows from the input, so all hosts of a job meet it. A kill does not."""
+        killed = -self.wait() in _SENT_FROM_OUTSIDE
+        return ChildProcessError(_KILLED) if killed else Aborted(_ABORTED)
 
     def _await_start(self, output: IO[bytes]) -> None:
         """Skip whatever Python and its site print as they start."""
@@ -117,6 +126,16 @@ def start(lane: str = _READING) -> _Worker:
         if lane not in _workers:
             _workers[lane] = _Worker()
         return _workers[lane]
+
+
+@contextlib.contextmanager
+def meanwhile(chore: Callable[[], object]) -> Iterator[None]:
+    """Do ``chore`` when this block first has to wait for a worker's answer, if it ever does."""
+    _chores.append(chore)
+    try:
+        yield
+    finally:
+        _chores.clear()
 
 
 def _ask(lane: str, job: Callable[[], Any]) -> Any:

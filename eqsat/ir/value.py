@@ -162,7 +162,8 @@ class Head:
 
     @staticmethod
     def of(op: Op, *operands: Type) -> "Head":
-        self = Head._interned.get(key := (op, operands))
+        key = type(op), *vars(op).values(), operands  # which hashes faster than the op itself
+        self = Head._interned.get(key)
         if self is None:
             self = Head()
             self.op, self.operands, self._factors = op, operands, None

@@ -2,10 +2,13 @@
 
 import textwrap
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from eqsat.cost import Cost
 from eqsat.report.kernels import kernel_lines
-from eqsat.results.optimization import Optimization
+
+if TYPE_CHECKING:  # `eqsat cost` prints figures too, and need not wait for the search's libraries
+    from eqsat.results.optimization import Optimization
 
 
 def duration(microseconds: float) -> str:
@@ -41,7 +44,7 @@ def table(first: Cost, second: Cost) -> list[str]:
     return lines
 
 
-def summary(result: Optimization) -> str:
+def summary(result: "Optimization") -> str:
     lines = [] if result.read == "none" else [*table(result.before, result.after), ""]
     lines += [
         line for text in remarks(result) for line in textwrap.wrap(text, 96, subsequent_indent="  ")
@@ -49,7 +52,7 @@ def summary(result: Optimization) -> str:
     return "\n".join(lines + kernel_lines(result.program))
 
 
-def remarks(result: Optimization) -> list[str]:
+def remarks(result: "Optimization") -> list[str]:
     """What there is to say besides the figures."""
     said = [f"note: {note}" for note in result.notes]
     if result.read == "none":

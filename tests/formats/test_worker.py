@@ -51,6 +51,15 @@ def test_an_op_of_an_unknown_dialect_in_a_global_program_is_kept(tmp_path):
     assert "vendor.op" in text and (tmp_path / "out.mlir").read_text() == text
 
 
+def test_a_chore_is_done_once_and_only_if_the_caller_waits_for_the_worker():
+    done = []
+    with worker.meanwhile(lambda: done.append("without a wait")):
+        pass
+    with worker.meanwhile(lambda: done.append("during a wait")):
+        answers = [worker._ask("read", os.getpid) for _ in range(2)]
+    assert done == ["during a wait"] and answers == [worker.start().pid] * 2
+
+
 @pytest.mark.parametrize(
     ("number", "error"),
     [
