@@ -15,6 +15,10 @@ LAST_ITERATIONS = 3  # a store, a load of it, and the rule that sees both
 
 # Seeds
 
+# How deep a replicated operand of a sharded op is computed afresh at the global size, rather than
+# gathered. Masks and scales are a few broadcasts and elementwise ops. It bounds the recursion.
+REGENERATED_DEPTH = 6
+
 
 # Sampling the layers of a large program
 

@@ -17,7 +17,8 @@ from eqsat.ir import (
     all_slice,
     reduce,
 )
-from eqsat.placement.seeds import picks, placements
+from eqsat.placement.picks import picks
+from eqsat.placement.seeds import placements
 from eqsat.rewrite import (
     ALWAYS,
     NEARBY,

@@ -6,6 +6,7 @@ Associativity and commutativity would reach the same grouping, among exponential
 import functools
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
+from typing import NamedTuple
 
 from eqsat import ir
 from eqsat.ir import Reducer, Value
@@ -14,13 +15,16 @@ from eqsat.rewrite.floats import regroups
 
 REGROUP = "regroup_sum"
 
-Term = tuple[Value, bool]  # and whether it is subtracted
+
+class Term(NamedTuple):
+    value: Value
+    negated: bool
 
 
 def regroup(
-    values: Sequence[Value], roots: Sequence[Value], pending: Container[Value]
+    values: Sequence[Value], roots: Sequence[Value], partial: Container[Value]
 ) -> Iterator[Step]:
-    """For each sum among ``values`` with several pending terms apart, one with them together."""
+    """For each sum among ``values`` with several partial terms apart, one with them together."""
     uses = Counter([*roots, *(x for value in values for x in value.args)])
     inner = {
         x
@@ -30,11 +34,11 @@ def regroup(
         if uses[x] == 1 and _reducer(x) is _reducer(v)
     }
     for value in values:
-        if (reducer := _reducer(value)) and value not in inner and value not in pending:
-            terms = _terms(value, lambda x: x in inner and x not in pending)
-            waiting = [term for term in terms if term[0] in pending]
+        if (reducer := _reducer(value)) and value not in inner and value not in partial:
+            terms = _terms(value, lambda x: x in inner and x not in partial)
+            waiting = [term for term in terms if term.value in partial]
             if 1 < len(waiting) < len(terms) and regroups(reducer, value.dtype):
-                rest = _total([term for term in terms if term[0] not in pending], reducer)
+                rest = _total([term for term in terms if term.value not in partial], reducer)
                 total, negated = _total([rest, _total(waiting, reducer)], reducer)
                 if not negated:
                     yield Step(REGROUP, True, value, total)
@@ -54,14 +58,14 @@ def _terms(root: Value, opens: Callable[[Value], bool]) -> list[Term]:
             left, right = value.args
             stack += [(right, negated != isinstance(value.op, ir.Subtract)), (left, negated)]
         else:
-            terms.append((value, negated))
+            terms.append(Term(value, negated))
     return terms
 
 
 def _total(terms: Sequence[Term], reducer: Reducer) -> Term:
     def join(a: Term, b: Term) -> Term:
-        if a[1] == b[1]:
-            return reducer.op(a[0], b[0]), a[1]
-        return (b[0] - a[0] if a[1] else a[0] - b[0]), False
+        if a.negated == b.negated:
+            return Term(reducer.op(a.value, b.value), a.negated)
+        return Term(b.value - a.value if a.negated else a.value - b.value, False)
 
     return functools.reduce(join, terms)

@@ -9,7 +9,8 @@ from eqsat.cost.price import trips
 from eqsat.errors import IllTyped
 from eqsat.ir import Axes, Block, Function, Value, While
 from eqsat.ir.loops import counter, invariants
-from eqsat.placement.pending import Pending, as_terms
+from eqsat.placement.partial import PartialValues
+from eqsat.placement.placements import to_partial_sum
 from eqsat.rewrite import accumulators
 from eqsat.search.egraph.saturate import saturate
 from eqsat.search.history import Extracted, Hoisted, Peeled, Sunk
@@ -41,7 +42,7 @@ def sink(
     for axes in sums:
         candidates = [i for i in isolated if not (masks[i] | decision) & axes.mask]
         if not settings.allows(exact=False):  # adding the other ranks' zeros loses a zero's sign
-            same = {x for x in loop.args if ir.SUM.exact(x.dtype) or as_terms(x, axes) is x}
+            same = {x for x in loop.args if ir.SUM.exact(x.dtype) or to_partial_sum(x, axes) is x}
             candidates = [i for i in candidates if loop.args[i] in same]
         assumed, pending = _deferring(body, candidates, axes)
         summed = {x for x, partial in pending.partials.items() if partial.reducer is ir.SUM}
@@ -57,7 +58,7 @@ def sink(
             proof = Extracted(assumed, replace(assumed, results=reduced), space)
             results = tuple(x.args[0] if i in goals else x for i, x in enumerate(reduced))
             inner = replace(assumed, results=results).assuming([ir.EVERYWHERE] * len(masks))
-            first = [as_terms(x, axes) if i in goals else x for i, x in enumerate(loop.args)]
+            first = [to_partial_sum(x, axes) if i in goals else x for i, x in enumerate(loop.args)]
             new = While((condition, inner))(*first)
             try:
                 wide = accumulators.widened(new, parts)
@@ -67,13 +68,13 @@ def sink(
             yield Sunk(block, after, loop, axes, tuple(sorted(parts)), proof, new)
 
 
-def _deferring(body: Block, parts: Sequence[int], axes: Axes) -> tuple[Block, Pending]:
+def _deferring(body: Block, parts: Sequence[int], axes: Axes) -> tuple[Block, PartialValues]:
     """The body if those parts of the state came in unreduced, and the reductions that can wait."""
     params = list(body.params)
     for i in parts:
         params[i] = ir.Param(i, params[i].type, params[i].varies | axes.mask)()
     changes = {body.params[i]: ir.all_reduce(params[i], axes) for i in parts}
-    assumed, pending = replace(body.rewritten(changes), params=tuple(params)), Pending(axes)
+    assumed, pending = replace(body.rewritten(changes), params=tuple(params)), PartialValues(axes)
     pending.defer(assumed.values, {})
     return assumed, pending
 
