@@ -5,7 +5,6 @@ from html.parser import HTMLParser
 import networkx as nx
 import pytest
 from derivation_cases import CASES, EXAMPLES, HEAD, SCALED, TWO_SUMS, optimized
-from egglog import bindings
 
 import eqsat
 from eqsat.api.execute import check_as_read
@@ -134,14 +133,6 @@ def test_a_sequence_between_two_programs_is_found_either_way_or_reported_missing
         assert [(x.rule, x.direction) for x in result.steps] == [("all_reduce_through", direction)]
         assert result.program == eqsat.load(b)
     assert eqsat.explain(TWO_SUMS, program("all_reduce(x - y, axes=d)")) is None
-
-
-def test_the_exported_egglog_program_builds_an_egraph_of_the_same_size():
-    result, egraph = optimized(SCALED), bindings.EGraph()
-    egraph.run_program(*egraph.parse_program(result.egglog()))
-    tables = egraph.freeze().functions
-    nodes = sum(len(t.rows) for name, t in tables.items() if name[0] == "N" and name[1:].isdigit())
-    assert nodes == sum(kind != "class" for _, kind in result.egraph().nodes(data="kind"))
 
 
 def test_a_program_is_a_graph_with_its_regions():

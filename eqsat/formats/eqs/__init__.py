@@ -1,5 +1,5 @@
 """eqsat's own text form. Printing it needs nothing; only ``parser`` imports lark."""
 
-from eqsat.formats.eqs.printer import EqsFrame, term, text
+from eqsat.formats.eqs.printer import EqsFrame, attributes, term, text
 
-__all__ = ["EqsFrame", "term", "text"]
+__all__ = ["EqsFrame", "attributes", "term", "text"]

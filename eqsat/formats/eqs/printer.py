@@ -64,6 +64,13 @@ def term(value: Value, mesh: Mesh, names: Mapping[Value, str] | None = None, dep
     return spell(value, depth)[0]
 
 
+def attributes(op: Op, mesh: Mesh) -> str:
+    """An op's attributes as they follow its operands or, for a constant, the whole of it."""
+    if type(op) is I.Constant:
+        return term(op(), mesh)
+    return _Printer(mesh, brief=True)._call(op, (), []).removeprefix(f"{op.name}(")[:-1]
+
+
 class _Printer:
     def __init__(self, mesh: Mesh, brief: bool = False) -> None:
         self.mesh, self.brief = mesh, brief

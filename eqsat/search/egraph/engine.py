@@ -73,12 +73,20 @@ class Edge(NamedTuple):
     child: Head
 
 
+class Installed(NamedTuple):
+    """An instance of a rule, how it runs, and from which iteration on."""
+
+    instance: Instance
+    nearby: bool
+    ruleset: Ruleset
+    iteration: int
+
+
 class EGraph:
     """``watched`` are the (parent, child) kinds of op whose edges ``news`` reports."""
 
     def __init__(self, watched: Iterable[tuple[type[Op], type[Op]]]) -> None:
         self._egglog = bindings.EGraph()
-        self._log: list[str | tuple[str, list[str]]] = []
         self._rows: defaultdict[str, list[str]] = defaultdict(list)
         self._kinds = {cls: i for i, cls in enumerate(Op.classes.values())}
         self._heads: list[Head] = []
@@ -89,7 +97,9 @@ class EGraph:
         self._arities: set[int] = set()
         self._tables: dict[tuple[str, str, str], str] = {}
         self._reported: set[str] = set()
-        self.instances: list[Instance] = []
+        self._unsettled: set[Ruleset] = set()  # whose latest iteration changed something
+        self.installed: list[Installed] = []
+        self.iterations: list[Ruleset] = []
         self._run(_PRELUDE)
         self._rows["Watched"] = [f"{self._kinds[p]}\t{self._kinds[c]}" for p, c in watched]
 
@@ -118,8 +128,8 @@ class EGraph:
         query = _Query(instance, nearby, self._types[instance.source.type])
         if any(len(head.operands) > MAX_ARITY for head in query.heads):
             return
-        row = [len(self.instances), *map(self._id, query.heads), *query.masks]
-        self.instances.append(instance)
+        row = [len(self.installed), *map(self._id, query.heads), *query.masks]
+        self.installed.append(Installed(instance, nearby, ruleset, len(self.iterations)))
         key = " ".join(query.facts), " ".join(query.actions), ruleset
         if key not in self._tables:
             self._tables[key] = table = f"Instance{len(self._tables)}"
@@ -135,11 +145,14 @@ class EGraph:
         """One iteration of every rule. Whether anything changed."""
         loaded = self._flush()
         reports = self._run(f"(run {ruleset} 1) (run analyse 2)")
-        return loaded or any(output.report.updated for output in reports)
+        changed = loaded or any(output.report.updated for output in reports)
+        self.iterations.append(ruleset)
+        self._unsettled = self._unsettled | {ruleset} if changed else self._unsettled - {ruleset}
+        return changed
 
     def news(self) -> tuple[list[Head], list[Edge]]:
         """The heads, and the watched edges, that have appeared since the last call."""
-        (table,) = self._query(f"(print-function Adjacent {1 << 40})")
+        (table,) = self._run(f"(print-function Adjacent {1 << 40})")
         fresh = set(re.findall(r"-> \(Adjacent (\d+)", str(table))) - self._reported
         self._reported |= fresh
         self._run("(run forget 1)")
@@ -156,7 +169,7 @@ class EGraph:
     def size(self) -> int:
         """The number of e-nodes."""
         text = "".join(f"(print-size N{arity})" for arity in self._arities)
-        return sum(output.size for output in self._query(text))
+        return sum(output.size for output in self._run(text))
 
     def freeze(self) -> "Frozen":
         """End the search. egglog 13's e-graph may be used and freed only on its own thread."""
@@ -165,30 +178,13 @@ class EGraph:
         del self._egglog
         return frozen
 
-    def script(self) -> str:
-        """An egglog program that builds this e-graph."""
-        lines = [
-            f"; head {i} is {' '.join(repr(h).split())[:200]}" for i, h in enumerate(self._heads)
-        ]
-        for entry in self._log:
-            if isinstance(entry, str):
-                lines.append(entry)
-            else:
-                lines += [f"({entry[0]} {' '.join(row.split())})" for row in entry[1]]
-        return "\n".join(lines) + "\n"
-
     def _run(self, text: str) -> list[Any]:
-        self._log.append(text)
-        return self._query(text)
-
-    def _query(self, text: str) -> list[Any]:
         return list(self._egglog.run_program(*self._egglog.parse_program(text)))
 
     def _flush(self) -> bool:
         """Load the rows that wait. A file is many times quicker than the same facts as text."""
         waiting, self._rows = self._rows, defaultdict(list)
         for table, rows in waiting.items():
-            self._log.append((table, rows))
             with tempfile.NamedTemporaryFile("w", suffix=".tsv") as file:
                 file.writelines([f"{row}\n" for row in rows])
                 file.flush()
@@ -220,7 +216,8 @@ class Frozen:
     """The e-graph as Python data. Classes are numbered from 0."""
 
     def __init__(self, egraph: EGraph) -> None:
-        self._egraph = egraph
+        self.installed, self.iterations = egraph.installed, egraph.iterations
+        self.at_fixpoint = not egraph._unsettled
         tables = egraph._egglog.freeze().functions
         number = egraph._egglog.value_to_i64
         classes: dict[Any, int] = defaultdict(itertools.count().__next__)
@@ -249,11 +246,8 @@ class Frozen:
         """For each class, the instances that matched it, earliest first."""
         fired: defaultdict[int, list[Instance]] = defaultdict(list)
         for id, eclass in sorted(self._matches):
-            fired[eclass].append(self._egraph.instances[id])
+            fired[eclass].append(self.installed[id].instance)
         return dict(fired)
-
-    def script(self) -> str:
-        return self._egraph.script()
 
 
 class _Query:
@@ -275,7 +269,7 @@ class _Query:
             self.facts.append(f"(Head {root} h kind) (Typed h m{len(self.masks)})")
             self.masks.append(type_id)
         if nearby:
-            for term in _innermost(instance.target):
+            for term in innermost(instance.target):
                 self._match(term)
         self.actions += [f"(union {root} {self._build(instance.target)})", f"(Fired id {root})"]
 
@@ -298,11 +292,12 @@ class _Query:
         return f"(N{len(children)} h{len(self.heads) - 1} {' '.join(children)})"
 
 
-def _innermost(term: Value) -> Iterator[Value]:
+def innermost(term: Value) -> Iterator[Value]:
+    """The ops of a pattern whose operands are all variables."""
     if term.args and all(isinstance(x.op, Param) for x in term.args):
         yield term
     for operand in term.args:
-        yield from _innermost(operand)
+        yield from innermost(operand)
 
 
 def _declarations(arity: int) -> str:
