@@ -25,6 +25,12 @@ REGENERATED_DEPTH = 6
 
 # Extraction
 
+EXACT_OPTIONS = 400  # a problem with more options takes CP-SAT longer than its budget
+SOLVER_WORK = 0.02  # CP-SAT's deterministic seconds for one problem: enough for most of that size
+PROPOSALS = 5  # by area flow, each from the sharing in the last. They soon repeat themselves.
+REFINEMENTS = 3  # of one choice. Later ones have almost nothing left to find.
+REFINEMENT_GAIN = 0.002  # of the weight. A refinement that gains less is the last.
+
 
 # Moves
 

@@ -6,8 +6,8 @@ import networkx as nx
 import pytest
 
 from eqsat.api.optimize import configure
-from eqsat.search.extract.problem import Option, Problem, labels, split
-from eqsat.search.extract.solve import Solver
+from eqsat.search.extract.problem import Option, Problem
+from eqsat.search.extract.solve import solve
 
 
 def random_options(seed, classes):
@@ -31,12 +31,8 @@ def total(choice, roots):
 
 
 def solved(options, roots, effort):
-    solver, choice, proven = Solver({}, set(options), configure(effort=effort)), {}, True
-    for part in split(Problem.of(options, roots)):
-        found, optimal = solver.solve(part)
-        choice.update({c: options[c][i] for c, (_, i) in labels(found)})
-        proven &= optimal
-    return total(choice, roots), proven
+    labels, proven = solve(Problem.of(options, roots), {}, set(options), configure(effort=effort))
+    return total({c: options[c][i] for c, (_, i) in labels.items()}, roots), proven
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -1,14 +1,10 @@
 """The best choice, by CP-SAT."""
 
-from ortools.sat.python import cp_model_helper as sat  # cp_model would import pandas
+from ortools.sat.python import cp_model
 
-from eqsat.search.extract.problem import Choice, Problem, weight
+from eqsat.search.extract.problem import Choice, Option, Problem, weight
 
 _RESOLUTION = 1e6  # the known choice weighs this much, once weights are integers
-_PARAMETERS = """
-num_workers:1 catch_sigint_signal:false optimize_with_core:true linearization_level:0
-cp_model_probing_level:0 symmetry_level:0 max_presolve_iterations:1
-"""
 
 
 def solve(problem: Problem, known: Choice, work: float) -> tuple[Choice, bool]:
@@ -17,43 +13,58 @@ def solve(problem: Problem, known: Choice, work: float) -> tuple[Choice, bool]:
     ``work`` is in the solver's deterministic seconds.
     """
     bound = weight(known)
-    if not bound:
-        return known, True
-    listed = [
-        (c, o) for c, options in problem.options.items() for o in options if o.weight <= bound
+    model = cp_model.CpModel()
+    variables: list[tuple[int, Option, cp_model.IntVar]] = [
+        (c, option, model.new_bool_var(""))
+        for c, options in problem.options.items()
+        for option in options
+        if option.weight <= bound
     ]
-    needed = {c: len(listed) + i for i, c in enumerate(problem.options)}
-    cycle_of = {c: cycle for cycle in problem.cycles if len(cycle) > 1 for c in cycle}
-    depth = {c: len(listed) + len(needed) + i for i, c in enumerate(cycle_of)}
-    lines = ["variables{domain:[0,1]}"] * (len(listed) + len(needed))
-    lines += [f"variables{{domain:[0,{len(cycle) - 1}]}}" for cycle in cycle_of.values()]
-    of_class: dict[int, list[int]] = {c: [] for c in needed}
-    for i, (c, option) in enumerate(listed):
-        of_class[c].append(i)
+    needed = {c: model.new_bool_var("") for c in problem.options}
+    # A class is deeper than each child in its own component, which rules out cycles.
+    component_of = problem.component_numbers()
+    depth = {
+        c: model.new_int_var(0, len(component) - 1, "")
+        for component in problem.components
+        if len(component) > 1
+        for c in component
+    }
+    of_class: dict[int, list[cp_model.IntVar]] = {c: [] for c in problem.options}
+    for c, option, taken in variables:
+        of_class[c].append(taken)
+        model.add_hint(taken, known.get(c) is option)
         if children := sorted(option.children):
-            literals = [needed[child] for child in children]
-            lines.append(f"constraints{{enforcement_literal:{i} bool_and{{literals:{literals}}}}}")
+            model.add_bool_and([needed[child] for child in children]).only_enforce_if(taken)
         for child in children:
-            if c in cycle_of and cycle_of.get(child) is cycle_of[c]:
-                order = (
-                    f"vars:[{depth[c]},{depth[child]}] coeffs:[1,-1] domain:[1,{len(cycle_of[c])}]"
-                )
-                lines.append(f"constraints{{enforcement_literal:{i} linear{{{order}}}}}")
-    for c, members in of_class.items():
-        lines.append(f"constraints{{exactly_one{{literals:{[*members, ~needed[c]]}}}}}")
-    lines.append(f"constraints{{bool_and{{literals:{[needed[c] for c in problem.roots]}}}}}")
-    weights = [round(option.weight * _RESOLUTION / bound) for _, option in listed]
-    lines.append(f"objective{{vars:{list(range(len(listed)))} coeffs:{weights}}}")
-    hint = [int(known.get(c) is option) for c, option in listed] + [int(c in known) for c in needed]
-    lines.append(f"solution_hint{{vars:{list(range(len(hint)))} values:{hint}}}")
+            if component_of[child] == component_of[c]:
+                model.add(depth[c] > depth[child]).only_enforce_if(taken)
+    for c, options in of_class.items():
+        model.add_exactly_one([*options, ~needed[c]])
+        model.add_hint(needed[c], c in known)
+    model.add_bool_and([needed[c] for c in problem.roots])
+    weights = [round(option.weight * _RESOLUTION / bound) for _, option, _ in variables]
+    model.minimize(cp_model.LinearExpr.weighted_sum([x for _, _, x in variables], weights))
 
-    model, parameters, solver = sat.CpModelProto(), sat.SatParameters(), sat.SolveWrapper()
-    model.parse_text_format("\n".join(lines))
-    parameters.parse_text_format(f"{_PARAMETERS} max_deterministic_time:{work}")
-    solver.set_parameters(parameters)
-    response = solver.solve(model)
-    proven = response.status == sat.CpSolverStatus.OPTIMAL
-    if not proven and response.status != sat.CpSolverStatus.FEASIBLE:
+    solver = _solver(work)
+    status = solver.solve(model)
+    if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
         return known, False
-    chosen = dict(pair for pair, taken in zip(listed, response.solution, strict=False) if taken)
-    return min(known, problem.needed(chosen), key=weight), proven
+    chosen = {c: option for c, option, taken in variables if solver.boolean_value(taken)}
+    return min(known, problem.needed(chosen), key=weight), status == cp_model.OPTIMAL
+
+
+def _solver(work: float) -> cp_model.CpSolver:
+    solver = cp_model.CpSolver()
+    parameters = solver.parameters
+    # One thread and a limit on work, so that every host finds the same choice.
+    parameters.num_workers = 1
+    parameters.max_deterministic_time = work
+    parameters.catch_sigint_signal = False  # Ctrl-C is Python's to handle
+    # These are small weighted MaxSAT problems. Searching for cores solves them sooner than a
+    # linear relaxation or a long presolve is set up.
+    parameters.optimize_with_core = True
+    parameters.linearization_level = 0
+    parameters.cp_model_probing_level = 0
+    parameters.symmetry_level = 0
+    parameters.max_presolve_iterations = 1
+    return solver

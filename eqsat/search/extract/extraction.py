@@ -8,8 +8,7 @@ from eqsat.ir import Block, Head, Value
 from eqsat.search.egraph.engine import Node
 from eqsat.search.egraph.saturate import Space
 from eqsat.search.extract.credit import rules_behind, rules_removing
-from eqsat.search.extract.problem import labels, split
-from eqsat.search.extract.solve import Solver
+from eqsat.search.extract.solve import solve
 from eqsat.search.extract.weights import weigh
 from eqsat.search.settings import Settings
 
@@ -29,12 +28,9 @@ def extract(
     """``surcharge`` is added for each op that the input lacks. Collectives count ``bias`` times."""
     with settings.phase("extract"):
         weighed = weigh(space, settings, bias, surcharge)
-        solver = Solver(weighed.fanout(), {c for c, _ in weighed.given}, settings)
-        chosen, proven = dict(weighed.free), not space.fixed
-        for part in split(weighed.problem):
-            choice, optimal = solver.solve(part)
-            chosen.update(labels(choice))
-            proven &= optimal
+        given = {c for c, _ in weighed.given}
+        solution = solve(weighed.problem, weighed.fanout(), given, settings)
+        chosen, proven = weighed.free | solution.labels, solution.proven and not space.fixed
         values = _build(chosen, weighed.roots)
         new = {c: chosen[c] for c in values if (c, chosen[c]) not in weighed.given}
         block = space.function.body.with_roots([values[c] for c in weighed.roots])

@@ -1,81 +1,106 @@
-"""Solving an extraction problem: exactly if it is small, else by crossing good choices exactly."""
+"""Solves an extraction problem: exactly if it is small, else by recombining good choices.
+
+A large problem is too much for CP-SAT. Area flow proposes choices for it in linear time, and
+CP-SAT takes the best of two choices in each place where they differ.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Set
+from typing import Any, NamedTuple
 
-from eqsat.search.extract import exact
+from eqsat import tuning
 from eqsat.search.extract.flow import Flow
-from eqsat.search.extract.problem import Choice, Option, Problem, labels, split, weight
+from eqsat.search.extract.presolve import labels, split
+from eqsat.search.extract.problem import Choice, Option, Problem, weight
 from eqsat.search.settings import Settings
 
-_EXACT_OPTIONS = 400  # a problem with at most this many goes to the solver whole
-_SOLVER_WORK = 0.02  # deterministic seconds for each call
-_PROPOSALS = 5
-_POLISHES = 3
 
-Solution = tuple[Choice, bool]
+class Solution(NamedTuple):
+    labels: dict[int, Any]  # of the option chosen for each needed class
+    proven: bool  # that no choice weighs less
 
 
-class Solver:
+def solve(
+    problem: Problem, fanout: Mapping[int, int], given: Set[int], settings: Settings
+) -> Solution:
+    """``given`` are the classes of the input, and ``fanout`` counts their users there."""
+    solver, chosen, proven = _Solver(fanout, given, settings), dict[int, Any](), True
+    for part in split(problem):
+        choice, optimal = solver.solve(part)
+        chosen.update(labels(choice))
+        proven = proven and optimal
+    return Solution(chosen, proven)
+
+
+_Method = Callable[[Problem], tuple[Choice, bool]]  # a choice, and whether it is the best
+
+
+class _Solver:
     def __init__(self, fanout: Mapping[int, int], given: Set[int], settings: Settings) -> None:
-        """``given`` are the classes of the input, and ``fanout`` their users there."""
         self.fanout, self.given, self.settings = fanout, given, settings
         self._solved: dict[object, tuple[list[tuple[int, int]], bool]] = {}
 
-    def solve(self, problem: Problem) -> Solution:
-        """A choice, and whether it is proven to be the best."""
-        if problem.size <= self.settings.effort * _EXACT_OPTIONS:
-            choice, proven = self._once(problem, self._exactly)
+    def solve(self, problem: Problem) -> tuple[Choice, bool]:
+        if problem.size <= self.settings.effort * tuning.EXACT_OPTIONS:
+            choice, proven = self._cached(problem, self._exactly)
             if proven:
                 return choice, True
-        return self._once(problem, self._by_crossing)
+        return self._cached(problem, self._by_recombining)
 
-    def _by_crossing(self, problem: Problem) -> Solution:
+    def _exactly(self, problem: Problem) -> tuple[Choice, bool]:
+        known = Flow(problem, self.fanout).propose(self._expected_users(problem))
+        if weight(known) == 0:
+            return known, True
+        from eqsat.search.extract import exact  # OR-Tools is slow to import, and often not needed
+
+        return exact.solve(problem, known, self.settings.effort**1.5 * tuning.SOLVER_WORK)
+
+    def _by_recombining(self, problem: Problem) -> tuple[Choice, bool]:
+        """Recombine the best choice among the input's classes with the best optimistic ones."""
         effort = self.settings.effort
-        flow, expected = Flow(problem, self.fanout), self._optimistic(problem)
+        flow, expected = Flow(problem, self.fanout), self._expected_users(problem)
         written = Flow(_restricted(problem, self.given, problem.roots), self.fanout)
-        best = self._polished(flow, {c: o.label for c, o in written.propose(expected).items()})
-        bold: list[Choice] = []
-        while len(bold) < _PROPOSALS * math.sqrt(effort) and not self.settings.out_of_time:
-            if (proposal := flow.propose(expected)) in bold:
+        start = {c: option.label for c, option in written.propose(expected).items()}
+        best = self._refined(flow, start or flow.propose(expected))
+        proposals: list[Choice] = []
+        while len(proposals) < tuning.PROPOSALS * math.sqrt(effort):
+            if self.settings.out_of_time or (proposal := flow.propose(expected)) in proposals:
                 break
-            bold.append(proposal)
+            proposals.append(proposal)
             expected.update({c: len(users) for c, users in flow.users(proposal).items()})
-        for proposal in sorted(bold, key=weight)[: math.ceil(effort)]:
-            best = self._cross(problem, best, self._polished(flow, proposal))
+        for proposal in sorted(proposals, key=weight)[: math.ceil(effort)]:
+            best = self._recombined(problem, best, self._refined(flow, proposal))
         return best, False
 
-    def _polished(self, flow: Flow, choice: Choice) -> Choice:
-        for _ in range(_POLISHES):
+    def _refined(self, flow: Flow, choice: Choice) -> Choice:
+        for _ in range(tuning.REFINEMENTS):
             if self.settings.out_of_time:
                 break
-            before, choice = choice, self._cross(flow.problem, choice, flow.polish(choice))
-            if weight(choice) > 0.998 * weight(before):
+            before, choice = choice, self._recombined(flow.problem, choice, flow.refine(choice))
+            if weight(choice) > (1 - tuning.REFINEMENT_GAIN) * weight(before):
                 break
         return choice
 
-    def _cross(self, problem: Problem, a: Choice, b: Choice) -> Choice:
-        """The best choice among the classes of either that has all the classes of both.
+    def _recombined(self, problem: Problem, a: Choice, b: Choice) -> Choice:
+        """The best choice that needs only classes of ``a`` or ``b``, and all that both need.
 
         That leaves small, independent problems: one for each place where the two differ.
         """
         if a == b:
             return a
-        crossed: Choice = {}
+        both: Choice = {}
         for part in split(_restricted(problem, a.keys() | b.keys(), sorted(a.keys() & b.keys()))):
-            crossed.update(labels(self._once(part, self._exactly)[0]))
-        return min(a, b, problem.needed(crossed), key=weight)
+            choice, _ = self._cached(part, self._exactly)
+            both.update(labels(choice))
+        return min(a, b, problem.needed(both), key=weight)
 
-    def _optimistic(self, problem: Problem) -> dict[int, float]:
+    def _expected_users(self, problem: Problem) -> dict[int, float]:
+        """At first, each form of a value is expected to serve all of the value's users."""
         return {c: self.fanout.get(c, 1) for c in problem.options}
 
-    def _exactly(self, problem: Problem) -> Solution:
-        known = Flow(problem, self.fanout).propose(self._optimistic(problem))
-        return exact.solve(problem, known, self.settings.effort**1.5 * _SOLVER_WORK)
-
-    def _once(self, problem: Problem, method: Callable[[Problem], Solution]) -> Solution:
-        """Repeated layers pose the same problem, which is solved once."""
-        if problem.size == len(problem.options):
+    def _cached(self, problem: Problem, method: _Method) -> tuple[Choice, bool]:
+        """Repeated layers pose the same problem under other numbers, which is solved once."""
+        if all(len(options) == 1 for options in problem.options.values()):
             return {c: options[0] for c, options in problem.options.items()}, True
         classes = list(problem.options)
         index = {c: i for i, c in enumerate(classes)}
@@ -93,10 +118,10 @@ class Solver:
 
 
 def _restricted(problem: Problem, classes: Set[int], roots: list[int]) -> Problem:
-    """Each option's label is that option in ``problem``."""
+    """The problem with only these classes. Each option's label is that option in ``problem``."""
     options = {
-        c: [Option(o.weight, o.children, o) for o in choices if o.children <= classes]
-        for c, choices in problem.options.items()
+        c: [Option(o.weight, o.children, o) for o in options if o.children <= classes]
+        for c, options in problem.options.items()
         if c in classes
     }
     return Problem.of(options, roots)

@@ -29,7 +29,7 @@ class Weighed:
 
     def fanout(self) -> dict[int, int]:
         """How many of the input's ops use the value of each cycle, in whichever form."""
-        cycle_of = {c: i for i, cycle in enumerate(self.problem.cycles) for c in cycle}
+        cycle_of = self.problem.component_numbers()
         edges = {
             (cycle_of.get(c), cycle_of.get(x)) for c, node in self.given for x in node.children
         }
