@@ -15,6 +15,9 @@ LAST_ITERATIONS = 3  # a store, a load of it, and the rule that sees both
 
 # Seeds
 
+# For each term and group of axes. A seeder that yields more is taken never to end.
+SEEDS_PER_TERM = 1000
+
 # How deep a replicated operand of a sharded op is computed afresh at the global size, rather than
 # gathered. Masks and scales are a few broadcasts and elementwise ops. It bounds the recursion.
 REGENERATED_DEPTH = 6

@@ -1,7 +1,4 @@
-"""Kernels, and the index maps and constants that stand between them.
-
-These run only for formats that can express kernels.
-"""
+"""Kernels, and the index maps and constants that stand between them."""
 
 from collections.abc import Sequence
 
@@ -31,25 +28,25 @@ from eqsat.rewrite.trace import among
 LINALG = "MLIR linalg ElementwiseOpFusion"
 
 
-@rule(forward=ALWAYS, origin=LINALG)
+@rule(forward=ALWAYS, origin=LINALG, needs_kernels=True)
 def fuse_kernels(x: Tensor) -> Equal:
     """A kernel can compute what it would load from another, or leave that to another."""
     return Equal(load(store(x)), x)
 
 
-@rule(forward=ALWAYS, origin="IREE IdentifyReductionRegions")
+@rule(forward=ALWAYS, origin="IREE IdentifyReductionRegions", needs_kernels=True)
 def outline_kernel(x: Tensor) -> Equal:
     """Any value can be the result of a kernel. If it is a reduction, that is its region."""
     return Equal(store(x), x)
 
 
-@rule(forward=ALWAYS, origin=LINALG)
+@rule(forward=ALWAYS, origin=LINALG, needs_kernels=True)
 def read_memory(x: Tensor) -> Equal:
     """A load gives what is in memory."""
     return Equal(load(x), x)
 
 
-@rule(forward=RESTATED, backward=RESTATED, origin=LINALG)
+@rule(forward=RESTATED, backward=RESTATED, origin=LINALG, needs_kernels=True)
 def reshape_result(f: Regrouped) -> Equal:
     """Reshaping a result is expanding or collapsing the op's loops, and so its operands."""
     xs = variables(f.old)
@@ -57,7 +54,7 @@ def reshape_result(f: Regrouped) -> Equal:
     return Equal(f.reshape(f.old(*xs)), f.new(*inside))
 
 
-@rule(forward=RESTATED, backward=NEVER, origin=LINALG)
+@rule(forward=RESTATED, backward=NEVER, origin=LINALG, needs_kernels=True)
 def reshape_operand(f: Regrouped) -> Equal:
     """An op can take one operand as it was before a reshape, if the rest is reshaped to match."""
     xs = variables(f.new)
@@ -67,7 +64,7 @@ def reshape_operand(f: Regrouped) -> Equal:
     return Equal(f.new(*_reshaped(xs, f.new)), f.reshape(f.old(*_reshaped(xs, f.old))))
 
 
-@rule(forward=RESTATED, backward=RESTATED, origin=LINALG)
+@rule(forward=RESTATED, backward=RESTATED, origin=LINALG, needs_kernels=True)
 def transpose_through(f: Reordered) -> Equal:
     """Transposing the result of an elementwise op is transposing its operands."""
     xs = variables(f.old)
@@ -75,33 +72,33 @@ def transpose_through(f: Reordered) -> Equal:
     return Equal(f.transpose(f.old(*xs)), f.new(*inside))
 
 
-@rule(forward=RESTATED | ALWAYS, origin=LINALG)
+@rule(forward=RESTATED | ALWAYS, origin=LINALG, needs_kernels=True)
 def transpose_broadcast(f: Broadcast, g: Transpose, x: Tensor) -> Equal:
     """A transposed broadcast is a broadcast."""
     return Equal(g(f(x)), _permuted(f, g, x))
 
 
-@rule(forward=RESTATED | ALWAYS, origin=LINALG)
+@rule(forward=RESTATED | ALWAYS, origin=LINALG, needs_kernels=True)
 def broadcast_transpose(f: Transpose, g: Broadcast, x: Tensor) -> Equal:
     """A broadcast takes its operand's dimensions in any order."""
     return Equal(g(f(x)), Broadcast(g.shape, _before(f, g))(x))
 
 
-@rule(forward=RESTATED | ALWAYS, origin=LINALG)
+@rule(forward=RESTATED | ALWAYS, origin=LINALG, needs_kernels=True)
 def fold_splat(f: Layout, c: Constant) -> Equal:
     """However a constant with one element is indexed, it gives that element."""
     moved = f(c())
     return Equal(moved, _like(moved, c), when=c.is_splat)
 
 
-@rule(forward=RESTATED | ALWAYS, origin=LINALG)
+@rule(forward=RESTATED | ALWAYS, origin=LINALG, needs_kernels=True)
 def fold_index(f: Layout, i: Iota) -> Equal:
     """A loop's index, seen through an index map, is computed from the new loops' indices."""
     moved = f(i())
     return Equal(moved, _index(moved, i))
 
 
-@rule(forward=ALWAYS, origin="MLIR Shard Simplify")
+@rule(forward=ALWAYS, origin="MLIR Shard Simplify", needs_kernels=True)
 def fold_grid_shape(query: RankTable) -> Equal:
     """What is the same for every rank, such as the size of a static axis, is a constant."""
     return Equal(query(), _entry(query), when=_uniform(query))

@@ -8,11 +8,12 @@ from derivation_cases import CASES, EXAMPLES, HEAD, SCALED, TWO_SUMS, loop, opti
 import eqsat
 from eqsat import ir
 from eqsat.checking.certificate import file
-from eqsat.checking.certificate.equations import Equations, is_regrouping
+from eqsat.checking.certificate.equations import Equations
 from eqsat.checking.certificate.model import Equation, Move, Rejected
 from eqsat.checking.certificate.replay import replay
 from eqsat.cli import main
 from eqsat.rewrite import Numerics
+from eqsat.rewrite.sums import is_regrouping
 from eqsat.rules import builtin
 
 AXES = eqsat.Mesh.of(d=4)["d"]

@@ -12,7 +12,6 @@ from eqsat.report.summary import size
 from eqsat.results import coverage
 from eqsat.results.optimization import Optimization
 from eqsat.rewrite.partitions import sound_partitions
-from eqsat.rules import builtin
 from eqsat.search import driver as search
 from eqsat.search import memory
 from eqsat.search.moves import greedy
@@ -67,8 +66,7 @@ def search_program(program: Source, settings: Settings, greedily: bool = False) 
 def for_target(settings: Settings, program: Program) -> Settings:
     """The settings, limited to what the program's target can express."""
     target = program.frame.target
-    of_kernels = {x for x in builtin() if x.family == "fusion"}
-    rules = tuple(x for x in settings.rules if target.expresses_kernels or x not in of_kernels)
+    rules = tuple(x for x in settings.rules if target.expresses_kernels or not x.needs_kernels)
     return replace(settings, rules=rules, target=target)
 
 

@@ -15,10 +15,10 @@ from eqsat.placement.partial import PartialValues
 from eqsat.placement.placements import Partial, Shard, to_global
 from eqsat.placement.propagation import propagate
 from eqsat.placement.sums import regroup
-from eqsat.rewrite import Given, Step
+from eqsat.rewrite import Given, Regrouping
 
 
-def placements(given: Given) -> Iterator[Value | Step]:
+def placements(given: Given) -> Iterator[Value | Regrouping]:
     """Other places for the collectives over each group of axes."""
     for axes in given.groups:
         program = _GlobalProgram(given, axes)
@@ -40,7 +40,7 @@ class _GlobalProgram:
         self.roots = [*self.block.roots]
         self.roots += [self.sharded[x].global_tensor for x in self.block.roots if x in self.sharded]
 
-    def partials(self) -> Iterator[Value | Step]:
+    def partials(self) -> Iterator[Value | Regrouping]:
         """The values with their reductions later and earlier."""
         given, reductions = self.given, PartialValues(self.axes)
         reductions.defer(self.values, self.equal)

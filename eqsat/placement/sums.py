@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from eqsat import ir
 from eqsat.ir import Reducer, Value
-from eqsat.rewrite import Step
+from eqsat.rewrite import Regrouping
 from eqsat.rewrite.floats import regroups
-
-REGROUP = "regroup_sum"
+from eqsat.rewrite.sums import summed_by
 
 
 class Term(NamedTuple):
@@ -23,31 +22,25 @@ class Term(NamedTuple):
 
 def regroup(
     values: Sequence[Value], roots: Sequence[Value], partial: Container[Value]
-) -> Iterator[Step]:
+) -> Iterator[Regrouping]:
     """For each sum among ``values`` with several partial terms apart, one with them together."""
     uses = Counter([*roots, *(x for value in values for x in value.args)])
     inner = {
         x
         for v in values
-        if _reducer(v)
+        if summed_by(v)
         for x in v.args
-        if uses[x] == 1 and _reducer(x) is _reducer(v)
+        if uses[x] == 1 and summed_by(x) is summed_by(v)
     }
     for value in values:
-        if (reducer := _reducer(value)) and value not in inner and value not in partial:
+        if (reducer := summed_by(value)) and value not in inner and value not in partial:
             terms = _terms(value, lambda x: x in inner and x not in partial)
             waiting = [term for term in terms if term.value in partial]
             if 1 < len(waiting) < len(terms) and regroups(reducer, value.dtype):
                 rest = _total([term for term in terms if term.value not in partial], reducer)
                 total, negated = _total([rest, _total(waiting, reducer)], reducer)
                 if not negated:
-                    yield Step(REGROUP, True, value, total)
-
-
-def _reducer(value: Value) -> Reducer | None:
-    if isinstance(value.op, ir.Combining):
-        return None if value.op.reducer is ir.PRODUCT else value.op.reducer
-    return ir.SUM if isinstance(value.op, ir.Subtract) else None
+                    yield Regrouping(value, total)
 
 
 def _terms(root: Value, opens: Callable[[Value], bool]) -> list[Term]:

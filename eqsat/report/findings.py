@@ -9,8 +9,8 @@ from eqsat import ir
 from eqsat.cost import Transfer
 from eqsat.formats.eqs import term
 from eqsat.ir import Location, Mesh, Value
-from eqsat.placement.sums import REGROUP
 from eqsat.report.summary import size
+from eqsat.rewrite.seeds import REGROUP
 from eqsat.search.explain.sequence import Change, Rewrite
 
 _REDUCTIONS = {ir.SUM: "psum", ir.MAX: "pmax", ir.MIN: "pmin"}

@@ -1,5 +1,6 @@
 """What a rule is. ``rules/README.md`` shows how to write one."""
 
+from eqsat.errors import IllTyped
 from eqsat.rewrite.domains import Context, Dim, Family, Tensor, Tensors
 from eqsat.rewrite.equation import (
     Equal,
@@ -16,7 +17,7 @@ from eqsat.rewrite.families import Contracted, Cut, Linear, Local, Parallel
 from eqsat.rewrite.floats import keeps_nan
 from eqsat.rewrite.picks import Chosen, Picked
 from eqsat.rewrite.rule import Direction, Numerics, Rule, Trigger, rule
-from eqsat.rewrite.seeds import Given
+from eqsat.rewrite.seeds import Given, Regrouping
 from eqsat.rewrite.trace import computed, each, variables
 
 ALWAYS, NEARBY, NEVER = Trigger.ALWAYS, Trigger.NEARBY, Trigger.NEVER
@@ -40,6 +41,7 @@ __all__ = [
     "Equal",
     "Family",
     "Given",
+    "IllTyped",
     "Instance",
     "Known",
     "Linear",
@@ -47,6 +49,7 @@ __all__ = [
     "Numerics",
     "Parallel",
     "Picked",
+    "Regrouping",
     "Replicated",
     "Rule",
     "Step",

@@ -50,8 +50,10 @@ class Rule:
         backward: Trigger | None,
         origin: str,
         seeds: Seeder | None = None,
+        needs_kernels: bool = False,
     ) -> None:
         self.function, self.origin, self.seeds = function, origin, seeds
+        self.needs_kernels = needs_kernels
         self.name = function.__name__
         self.family = function.__module__.rpartition(".")[2]
         self.summary = " ".join((function.__doc__ or "").split())
@@ -199,6 +201,7 @@ def rule(
     backward: Trigger | None = None,
     origin: str = "",
     seeds: Seeder | None = None,
+    needs_kernels: bool = False,
 ) -> Callable[[Callable[..., Equal]], Rule]: ...
 def rule(
     function: Callable[..., Equal] | None = None,
@@ -208,13 +211,22 @@ def rule(
     backward: Trigger | None = None,
     origin: str = "",
     seeds: Seeder | None = None,
+    needs_kernels: bool = False,
 ) -> Any:
     """Make a rule of a function that returns ``Equal``.
 
     By default a direction restates the program as written. Beyond that it runs always if it
-    shrinks the term, and otherwise nearby.
+    shrinks the term, and otherwise nearby. ``seeds`` gives terms for the e-graph to start from. A
+    rule that ``needs_kernels`` runs only for targets that can express kernels.
     """
-    make = functools.partial(Rule, forward=forward, backward=backward, origin=origin, seeds=seeds)
+    make = functools.partial(
+        Rule,
+        forward=forward,
+        backward=backward,
+        origin=origin,
+        seeds=seeds,
+        needs_kernels=needs_kernels,
+    )
     return make if function is None else make(function)
 
 

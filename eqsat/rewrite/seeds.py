@@ -1,11 +1,18 @@
 """Seeds: terms that a rule asks to have in the e-graph, because no match would make them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
+from eqsat import ir, tuning
+from eqsat.errors import EqsatError, IllTyped
 from eqsat.ir import Axes, Function, Value
 from eqsat.rewrite.equation import Step
+from eqsat.rewrite.floats import regroups
+from eqsat.rewrite.sums import is_regrouping, summed_by
+
+REGROUP = "regroup_sum"
 
 
 @dataclass(frozen=True)
@@ -21,5 +28,77 @@ class Given:
     reassociates: bool  # whether the numerics policy lets a float sum be regrouped
 
 
+class Regrouping(NamedTuple):
+    """A sum, and the same terms grouped or ordered another way. The search checks that."""
+
+    source: Value
+    target: Value
+
+
 # A seed is only a term, and rules decide what it equals, so a poor one cannot make a result wrong.
-Seeder: TypeAlias = Callable[[Given], Iterable[Value | Step]]
+Seeder: TypeAlias = Callable[[Given], Iterable[Value | Regrouping]]
+
+
+def seeds_of(seeder: Seeder, given: Given) -> Iterator[Value | Step]:
+    """A seeder's terms, and a step for each of its regroupings that the numerics policy allows.
+
+    A seeder is anyone's code. Whatever is wrong with it raises an ``EqsatError`` with its line.
+    """
+    known = {*given.function.body.values, *given.terms}
+    most = tuning.SEEDS_PER_TERM * len(given.terms) * max(1, len(given.groups) * given.effort)
+    seeds = None
+    try:
+        seeds = seeder(given)
+        if not isinstance(seeds, Iterable):
+            raise EqsatError(f"it must yield terms, but returns {type(seeds).__name__}")
+        for count, seed in enumerate(seeds):
+            if count > most:
+                raise EqsatError(f"it yields over {most:,.0f} seeds for {len(given.terms)} terms")
+            if isinstance(seed, Regrouping):
+                yield from _regrouped(seed, given, known)
+            else:
+                yield _checked(seed, given, known)
+    except (Exception, SystemExit) as problem:
+        raise EqsatError(f"{_place(seeder, seeds, problem)}: {_cause(problem)}") from None
+
+
+def _regrouped(seed: Regrouping, given: Given, known: set[Value]) -> Iterator[Value | Step]:
+    source, target = (_checked(side, given, known) for side in seed)
+    reducer = summed_by(source)
+    if reducer is None or not is_regrouping(source, target):
+        raise EqsatError("the two sides of its Regrouping are not sums of the same terms")
+    if regroups(reducer, source.dtype) and (given.reassociates or reducer.exact(source.dtype)):
+        yield from (source, target, Step(REGROUP, True, source, target))
+
+
+def _checked(seed: object, given: Given, known: set[Value]) -> Value:
+    if not isinstance(seed, Value):
+        raise EqsatError(f"it yields {type(seed).__name__}, which is no term")
+    for value in ir.unknown([seed], known):
+        if isinstance(value.op, ir.Param):
+            raise EqsatError("it yields a term with a parameter that is not the program's")
+        if isinstance(value.op, ir.OnAxes) and value.op.axes - given.function.mesh.all:
+            raise EqsatError(f"it yields an {value.op.name} over axes that are not the mesh's")
+        known.add(value)
+    return seed
+
+
+def _place(seeder: Seeder, seeds: object, problem: BaseException) -> str:
+    """The seeder's line that raised, or else the one that yielded last, or else its first."""
+    code = getattr(seeder, "__code__", None)
+    frames = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(problem.__traceback__)]
+    if code is None:  # some other callable
+        return f"{':'.join(map(str, frames[-1]))}: seeder {type(seeder).__name__}"
+    lines = [line for file, line in frames if file == code.co_filename]
+    if not lines and (paused := getattr(seeds, "gi_frame", None)):
+        lines = [paused.f_lineno]
+    return (
+        f"{code.co_filename}:{lines[-1] if lines else code.co_firstlineno}: seeder {code.co_name}"
+    )
+
+
+def _cause(problem: BaseException) -> str:
+    if isinstance(problem, IllTyped):
+        return f"{problem}; to skip such a seed, yield it under `with suppress(IllTyped):`"
+    kind = "" if isinstance(problem, EqsatError) else f"{type(problem).__name__}: "
+    return f"{kind}{problem}"

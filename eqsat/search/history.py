@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from eqsat.ir import Axes, Block, Value
-from eqsat.placement.sums import REGROUP
 from eqsat.rewrite import Step
+from eqsat.rewrite.seeds import REGROUP
 from eqsat.search.egraph.saturate import Space
 
 

@@ -1,18 +1,18 @@
 """Checks that equations are instances of rules, and that they make terms equal."""
 
 import contextlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from eqsat import ir
 from eqsat.checking.certificate.model import Equation, Move, Rejected, demand, demand_sound
 from eqsat.checking.statement import statement
-from eqsat.ir import Head, Reducer, Value
+from eqsat.ir import Head, Value
 from eqsat.rewrite import Context, Instance, Numerics, Rule
 from eqsat.rewrite.equation import match
 from eqsat.rewrite.facts import Fact, facts, hides_infinite_factor
 from eqsat.rewrite.floats import regroups
 from eqsat.rewrite.pattern import operand_of
+from eqsat.rewrite.sums import is_regrouping, summed_by
 
 REGROUP = "regroup_sum"
 _DOUBTS = {
@@ -60,7 +60,7 @@ class Equations:
     def _justify(self, equation: Equation, context: Context, known: "_Classes") -> None:
         _, _, source, target, _ = equation
         if equation.rule == REGROUP:
-            reducer = _reducer(source)
+            reducer = summed_by(source)
             demand(is_regrouping(source, target), "the two sums have different terms")
             assert reducer is not None
             demand_sound(regroups(reducer, source.dtype), "a partial sum may overflow")
@@ -161,36 +161,3 @@ class _Classes:
 
     def _twin(self, term: Value) -> Value:
         return self._table.setdefault((term.head, tuple(map(self.find, term.args))), term)
-
-
-def is_regrouping(source: Value, target: Value) -> bool:
-    """Whether two sums add and subtract the same terms equally often. Nothing cancels."""
-    reducer = _reducer(source)
-    same = reducer is not None and _reducer(target) is reducer
-    return same and _terms(source) == _terms(target)
-
-
-def _terms(total: Value) -> Counter[tuple[Value, bool]]:
-    """Counts from the top down, so that a shared partial sum is opened once."""
-    reducer, waiting, stack = _reducer(total), Counter[Value](), [total]
-    while stack:
-        operands = [x for x in stack.pop().args if _reducer(x) is reducer]
-        stack += dict.fromkeys(x for x in operands if x not in waiting)
-        waiting.update(operands)
-    counts, ready = Counter({(total, False): 1}), [total]
-    for value in ready:
-        added, subtracted = (counts.pop((value, negated), 0) for negated in (False, True))
-        for place, x in enumerate(value.args):
-            flips = place == 1 and isinstance(value.op, ir.Subtract)
-            counts[x, flips] += added
-            counts[x, not flips] += subtracted
-            waiting[x] -= 1
-            if not waiting[x]:
-                ready.append(x)
-    return counts
-
-
-def _reducer(value: Value) -> Reducer | None:
-    if isinstance(value.op, ir.Combining):
-        return None if value.op.reducer is ir.PRODUCT else value.op.reducer
-    return ir.SUM if isinstance(value.op, ir.Subtract) else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from eqsat import ir
 from eqsat.ir import Axes, Function, Value, unknown
 from eqsat.rewrite import Context, Given, Step
+from eqsat.rewrite.seeds import seeds_of
 from eqsat.search.egraph.engine import Frozen
 from eqsat.search.egraph.matcher import Matcher
 from eqsat.search.egraph.runner import Runner
@@ -83,7 +84,7 @@ def saturate(
             settings.allows(exact=False),
         )
         seeders = dict.fromkeys(rule.seeds for rule in settings.rules if place)
-        sown = [seed for seeder in seeders if seeder for seed in seeder(given)]
+        sown = [seed for seeder in seeders if seeder for seed in seeds_of(seeder, given)]
         seeds = [*terms.seeds, *also, *(x for x in sown if isinstance(x, Value))]
         steps = [x for x in sown if isinstance(x, Step)]
     with settings.phase("saturate"):
