@@ -54,7 +54,7 @@ def main(folder: Path) -> int:
         note("bit-identical under exact", path.name, bool(verdict), verdict)
         for backend in BACKENDS:
             verdict = eqsat.check(program, optimized, backend=backend)
-            note(f"equal on {backend}", path.name, f"({backend})" in verdict.reason, verdict)
+            note(f"equal on {backend}", path.name, bool(verdict), verdict)
     for wrong in sorted(folder.glob("traps/*.wrong.mlir")):
         trap = wrong.with_name(wrong.name.replace(".wrong", ""))
         for backend in BACKENDS:

@@ -135,8 +135,8 @@ def _check_as_written(first: Program, second: Program, seed: int = 0) -> Verdict
 
 
 def _is_one_function(program: Program) -> bool:
-    """Whether XLA can be given the whole of it. Upstream MLIR is not for XLA."""
-    return program.whole and len(program.functions) == 1 and program.frame.format != "mlir"
+    """Whether XLA can be given the whole of it."""
+    return program.whole and len(program.functions) == 1 and program.frame.target.runs_on_xla
 
 
 def _named(program: Program, name: str) -> Function:
@@ -162,7 +162,8 @@ def _same_outside_functions(a: Program, b: Program) -> bool:
 
 def _surroundings(program: Program) -> Surroundings:
     values = (value for f in program.functions for value in ir.nested_values(f.body))
-    if program.frame.format == "mlir" or not any(isinstance(x.op, ir.Opaque) for x in values):
+    has_opaque_ops = any(isinstance(x.op, ir.Opaque) for x in values)
+    if not has_opaque_ops or not program.frame.target.runs_on_xla:
         return Surroundings()
     from eqsat.backends import xla
 

@@ -42,5 +42,6 @@ def _measure(block: ir.Block, speed: int) -> tuple[int, float]:
         peak = max(peak, live + inner)
         for x in value.args:
             uses[x] -= 1
-            live -= _elements(x.type) * (not uses[x])
+            if not uses[x]:
+                live -= _elements(x.type)
     return peak, work

@@ -24,6 +24,7 @@ from eqsat.checking.verdict import Verdict
 from eqsat.checking.widen import is_float, widen, widen_array
 from eqsat.errors import Unsupported
 from eqsat.ir import Array, Function, Value
+from eqsat.rewrite.floats import computes
 
 _SUBNORMAL = Trial("subnormal", 1.0, 8, subnormals=0.5)
 _TRIALS = (
@@ -102,18 +103,15 @@ def _only_moved(block: ir.Block) -> list[bool]:
     for value in block.values:
         regions = value.op.regions if isinstance(value.op, ir.Nested) else ()
         inner = [x for region in regions for x in inputs.all_values(region)]
-        if any(map(_computes, [value, *inner])) or computed.intersection(value.args):
+        if any(map(_may_change_floats, [value, *inner])) or computed.intersection(value.args):
             computed.add(value)
     return [x not in computed for x in block.results]
 
 
-def _computes(value: Value) -> bool:
-    moves = ir.Select | ir.Bitcast
-    reads = ir.Elementwise | ir.Reduction | ir.Reducing | ir.Batch | ir.Opaque
-    on_floats = any(x.dtype.is_float for x in value.args)
-    return rounds(value) or (
-        on_floats and isinstance(value.op, reads) and not isinstance(value.op, moves)
-    )
+def _may_change_floats(value: Value) -> bool:
+    """Even an op that rounds nothing, such as a comparison, may read a subnormal as zero."""
+    reads_elements = computes(value.op) or isinstance(value.op, ir.Batch | ir.Opaque)
+    return rounds(value) or (reads_elements and any(x.dtype.is_float for x in value.args))
 
 
 def _unlike(x: Array, y: Array, only_moved: bool) -> Array:

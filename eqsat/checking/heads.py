@@ -137,7 +137,7 @@ def _reshape(s: Sampler, x: Type) -> Drawn:
 
 @_recipe(ir.Broadcast)
 def _broadcast(s: Sampler, x: Type) -> Drawn:
-    shape = list(s.shape(x.rank + s.between(0, 1 + (x.rank == 0))))
+    shape = list(s.shape(x.rank + s.between(0, 2 if x.rank == 0 else 1)))
     dims = s.some(range(len(shape)), x.rank)
     dims = dims if s.chance(0.3) else sorted(dims)
     for size, dim in zip(x.shape, dims, strict=True):
@@ -210,8 +210,9 @@ def _dynamic_update_slice(s: Sampler, x: Type) -> Drawn:
 def _take(s: Sampler, x: Type) -> Drawn:
     ir.require(x.rank and x.elements, "has nothing to take")
     dims = s.shuffled(range(x.rank))
-    indexed, rest = dims[: (count := 1 + (x.rank > 1 and s.chance(0.25)))], dims[count:]
-    batch = rest[: s.chance(0.3)]
+    count = 2 if x.rank > 1 and s.chance(0.25) else 1
+    indexed, rest = dims[:count], dims[count:]
+    batch = rest[:1] if s.chance(0.3) else []
     collapsed = sorted(d for d in indexed if s.chance(0.7))
     absent = batch + collapsed
     sizes = tuple(1 if d in absent else _kept(s, n) for d, n in enumerate(x.shape))

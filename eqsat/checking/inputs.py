@@ -162,7 +162,8 @@ def under_roots(block: Block) -> set[int]:
         op, xs = value.op, value.args
         if isinstance(op, ir.Power):
             exponent = ir.splat(xs[1])
-            wanted.update(xs[: exponent is None or float(exponent) % 1 != 0])
+            if exponent is None or float(exponent) % 1 != 0:
+                wanted.add(xs[0])
         elif isinstance(op, ir.Sqrt | ir.Rsqrt | ir.Log | ir.LogPlusOne) or (
             value in wanted and isinstance(op, keeps_sign) and xs != xs[:1] * 2
         ):

@@ -31,7 +31,7 @@ def random_function(seed: int, rules: Sequence[Rule]) -> Function:
     rng = random.Random(seed)
     scope = replace(Scope.random(rng), rank=rng.choice([1, 2, 2, 3]), oddity=None)
     scope = replace(scope, dtype=rng.choice([ir.F32, ir.F32, ir.I32, scope.dtype, scope.dtype]))
-    s = _Anchored(scope, rng)
+    s = _OnGivenType(scope, rng)
     shardings: list[Sharding] = []
     sharded = s.chance(0.8)
 
@@ -60,19 +60,19 @@ def random_function(seed: int, rules: Sequence[Rule]) -> Function:
     return Function("main", s.mesh, Block(tuple(params), tuple(results)), tuple(shardings), outs)
 
 
-class _Anchored(Sampler):
+class _OnGivenType(Sampler):
     """Builds terms on a type that the program has already."""
 
-    anchor: Type
+    given: Type
 
     def type(self) -> Type:
-        return self.anchor
+        return self.given
 
 
 class _Builder:
     def __init__(
         self,
-        s: _Anchored,
+        s: _OnGivenType,
         sources: Sequence[claims.Source],
         argument: Callable[[Type], Value],
         depth: int,
@@ -85,9 +85,8 @@ class _Builder:
     def grow(self, steps: int) -> None:
         s, goal = self.s, len(self.pool) + steps
         moves = [self.apply] * 14 + [self.plant] * 6 + [self.combine] * 3
-        moves += [self.loop, self.loop, self.branch] * (
-            self.depth == 0 or (self.depth == 1 and s.chance(0.2))
-        )
+        if self.depth == 0 or (self.depth == 1 and s.chance(0.2)):
+            moves += [self.loop, self.loop, self.branch]
         for _ in range(20 * steps):
             x = s.pick(self.pool[-2:] if s.chance(0.7) else self.pool)
             with suppress(IllTyped):
@@ -130,7 +129,7 @@ class _Builder:
         return [head(*xs)]
 
     def plant(self, x: Value) -> list[Value]:
-        self.s.anchor = x.type
+        self.s.given = x.type
         equal = self.s.pick(self.s.pick(self.sources).equations(self.s))
         side = self.s.pick([equal.lhs, equal.rhs])
         fits = (self.admits(v) and not isinstance(v.op, ir.Divide) for v in ir.walk([side]))

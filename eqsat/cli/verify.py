@@ -45,10 +45,8 @@ def run(options: argparse.Namespace) -> int:
             say("\n".join(_lines(report, width)))
     labels = Counter(report.label for report in reports)
     needed = [why is not None for report in reports for why in report.guards.values()]
-    say(
-        f"\n{len(reports)} rule{'s' * (len(reports) != 1)}: "
-        + ", ".join(f"{n} {label}" for label, n in labels.most_common())
-    )
+    total = "1 rule" if len(reports) == 1 else f"{len(reports)} rules"
+    say(f"\n{total}: " + ", ".join(f"{n} {label}" for label, n in labels.most_common()))
     if needed:
         say(f"{sum(needed)} of {len(needed)} guards shown to be needed")
     if traits:
@@ -67,7 +65,7 @@ def _lines(report: "Report", width: int) -> Iterator[str]:
             yield f"\n{textwrap.indent(report.counterexample, '    ')}"
         return
     ways = [f"{report.tested[way]} {way}" for way in ("forward", "backward") if report.tested[way]]
-    counts = ", ".join(ways) + ", the way back only on those" * (len(ways) == 1)
+    counts = f"{ways[0]}, the way back only on those" if len(ways) == 1 else ", ".join(ways)
     proofs = f"; {report.proofs} proofs" if report.proofs else ""
     on_xla = f"; {report.on_xla or 'none'} on XLA"
     yield f"{report.name:{width}}  {report.label:24}  {counts}{on_xla}{proofs}"

@@ -86,7 +86,7 @@ def read(text: str, source: str, dims: Mapping[str, int]) -> Program:
         raise
     except Unsupported as problem:
         place = re.search(r"was parsing (\d+:\d+): error: (.*)", str(problem))
-        newer = " (or the file needs a newer JAX)" * OLD_JAX
+        newer = " (or the file needs a newer JAX)" if OLD_JAX else ""
         cause = f"{place[1]}: {place[2]}" if place else f" XLA rejects it: {_brief(problem)}"
         raise EqsatError(f"{source}:{cause}{newer}") from None
 

@@ -40,7 +40,7 @@ class SplitFrame:
 
     def write(self, functions: tuple[Function, ...]) -> str:
         *texts, last = map(str, self.filled(functions))
-        return "".join(text + "\n" * (text[-1:] not in "\n") for text in texts) + last
+        return "".join(text.removesuffix("\n") + "\n" for text in texts if text) + last
 
 
 def read(text: str, read_piece: Callable[[str], Program | None]) -> Program | None:

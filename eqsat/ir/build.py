@@ -79,7 +79,7 @@ def concatenate(xs: Sequence[Value], dim: int) -> Value:
 
 def slice_dim(x: Value, dim: int, start: int, limit: Size, stride: int = 1) -> Value:
     """``x[start:limit:stride]`` along one dimension."""
-    starts = tuple(start * (d == dim) for d in range(x.type.rank))
+    starts = tuple(start if d == dim else 0 for d in range(x.type.rank))
     strides = tuple(stride if d == dim else 1 for d in range(x.type.rank))
     return Slice(starts, replaced(x.shape, dim, limit), strides)(x)
 

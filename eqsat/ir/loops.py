@@ -37,7 +37,7 @@ def counter(loop: Value) -> Counter | None:
     if not (update.dtype.is_integer and update.op == Add() and body.params[index] in update.args):
         return None
     fixed = {b.params[i]: loop.args[i] for i in invariants(loop.op) for b in (condition, body)}
-    increment = update.args[update.args[0] is body.params[index]]
+    increment = update.args[1] if update.args[0] is body.params[index] else update.args[0]
     known = [splat(fixed.get(x, x)) for x in (increment, test.args[1])] + [splat(loop.args[index])]
     numbers = [int(number) for number in known if number is not None]
     if len(numbers) < len(known):

@@ -38,7 +38,8 @@ class Symbolic:
 
     def __str__(self) -> str:
         def product(m: Monomial, c: int) -> str:
-            return "*".join([str(c)] * (c != 1 or not m) + [name for name, _ in m])
+            names = [name for name, _ in m]
+            return "*".join(names if c == 1 and names else [str(c), *names])
 
         return "+".join(product(*term) for term in self.terms)
 

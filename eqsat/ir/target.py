@@ -18,6 +18,7 @@ class Target:
     eqsat's own ``.eqs``, which can express everything and has no compiler behind it.
     """
 
+    runs_on_xla: bool = True  # XLA knows its opaque ops, so a check can run it there
     expresses_kernels: bool = True  # which ops share a kernel. If not, its compiler fuses them.
     expresses_batches: bool = True  # one collective with several operands
     expresses_barriers: bool = True  # a barrier that its compiler respects

@@ -43,7 +43,7 @@ class Reducer(enum.StrEnum):
     @property
     def ufunc(self) -> np.ufunc:
         bitwise = self in (Reducer.AND, Reducer.OR, Reducer.XOR)
-        function: np.ufunc = getattr(np, "bitwise_" * bitwise + self.value)
+        function: np.ufunc = getattr(np, f"bitwise_{self.value}" if bitwise else self.value)
         return function
 
     @property

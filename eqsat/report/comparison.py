@@ -83,7 +83,7 @@ def tables(c: ComparedPrograms) -> Iterator[Table]:
     yield Table(
         "Where the programs differ: how often each runs a collective",
         [["", *c.programs], *rows[:_MAX_DIFFERENCES]],
-        (f"and {more} smaller ones, which the JSON lists",) * (more > 0),
+        (f"and {more} smaller ones, which the JSON lists",) if more > 0 else (),
     )
 
 

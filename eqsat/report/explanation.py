@@ -54,7 +54,7 @@ def text(derivation: Derivation) -> str:
     for x in sorted(findings, key=lambda x: numbers[x.steps[0]]):
         lines += ["", f"for finding {findings.index(x) + 1}:"]
         for step in x.steps:
-            time = duration(step.time_us) + " ^" * step.uphill
+            time = f"{duration(step.time_us)} ^" if step.uphill else duration(step.time_us)
             lines.append(f"{numbers[step]:4}. {time:13}{action(step)}")
             lines += _wrapped(step.before, " " * 9) + _wrapped(step.after, "      -> ")
     if derivation.obstacles:
@@ -90,7 +90,7 @@ def sent(program: Program) -> str:
 
 
 def title(finding: Finding) -> str:
-    return finding.waste + f" ({finding.count} places)" * (finding.count > 1)
+    return f"{finding.waste} ({finding.count} places)" if finding.count > 1 else finding.waste
 
 
 def saving(finding: Finding, result: Optimization) -> str:
@@ -100,21 +100,23 @@ def saving(finding: Finding, result: Optimization) -> str:
 
 
 def action(step: Step) -> str:
-    others = f", with {', '.join(step.others)}" * bool(step.others)
-    return f"{step.rule} {step.direction}{others}" + f" (x{step.count})" * (step.count > 1)
+    others = f", with {', '.join(step.others)}" if step.others else ""
+    count = f" (x{step.count})" if step.count > 1 else ""
+    return f"{step.rule} {step.direction}{others}{count}"
 
 
 def stuck(x: Obstacle) -> str:
     place = f", at {where([x.location])}" if x.location else ""
-    return f"{duration(x.time_us)}: {f'{x.count} x ' * (x.count > 1)}{x.collective}{place}"
+    count = f"{x.count} x " if x.count > 1 else ""
+    return f"{duration(x.time_us)}: {count}{x.collective}{place}"
 
 
 def where(locations: Sequence[Location]) -> str:
     """Paths below the working directory are shortened."""
     here = os.getcwd() + os.sep  # noqa: PTH109 - a prefix of text
     places = [f"{at.file.removeprefix(here)}:{at.line}" for at in locations]
-    more = len(places) - _MOST_LINES
-    return ", ".join(places[:_MOST_LINES]) + f" and {more} more" * (more > 0)
+    shown, more = ", ".join(places[:_MOST_LINES]), len(places) - _MOST_LINES
+    return f"{shown} and {more} more" if more > 0 else shown
 
 
 def _place(location: Location) -> dict[str, Any]:

@@ -88,10 +88,9 @@ def listed(values: Sequence[Value], mesh: Mesh, others: bool) -> str:
             kinds.setdefault(collective(x, mesh), []).append(x.bytes)
         ranked = sorted(kinds.items(), key=lambda item: -sum(item[1]))
         said = [f"{len(sizes)} {name} ({size(sum(sizes))})" for name, sizes in ranked]
-    more = len(said) > _MOST_KINDS
-    return ", ".join(said[:_MOST_KINDS] + ["..."] * more) or (
-        "no op" if others else "no collective"
-    )
+    if len(said) > _MOST_KINDS:
+        said[_MOST_KINDS:] = ["..."]
+    return ", ".join(said) or ("no op" if others else "no collective")
 
 
 def collective(transfer: Transfer, mesh: Mesh) -> str:

@@ -32,11 +32,13 @@ def graph(program: Program) -> "nx.MultiDiGraph[Any]":
             number = {value: i for i, value in enumerate(block.values, len(made))}
             for value, i in number.items():
                 made.add_node(i, **_attributes(value.head, function.mesh), function=function.name)
-                made.nodes[i].update({"kind": "kernel"} if is_kernel(value) else {})
+                if is_kernel(value):
+                    made.nodes[i]["kind"] = "kernel"
                 made.add_edges_from(
                     (number[x], i, {"operand": k}) for k, x in enumerate(value.args)
                 )
-                queue += [(r, i) for r in value.op.regions] if isinstance(value.op, Nested) else []
+                if isinstance(value.op, Nested):
+                    queue += [(region, i) for region in value.op.regions]
             for k, x in enumerate(block.results):
                 if owner < 0:
                     made.nodes[number[x]]["result"] = k

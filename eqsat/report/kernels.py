@@ -39,7 +39,7 @@ class KernelReport:
 
 
 def kernels_of(function: Function) -> list[KernelReport]:
-    """Those that the function spells out, and elsewhere those that a compiler is likely to form."""
+    """Those that the function states, and elsewhere those that a compiler is likely to form."""
     reports = []
     for fusion in fuse(function.body)[1]:
         body, stack = dict.fromkeys(fusion.results), list(fusion.results)
@@ -71,20 +71,21 @@ def kernel_lines(program: Program) -> list[str]:
     """
     explicit, found = program.frame.target.expresses_kernels, list[tuple[str, KernelReport]]()
     for f in program.functions:
-        spelled = explicit and any(map(ir.is_kernel, f.body.values))
-        if spelled or (f.mesh.size == 1 and len(f.body.values) <= _MAX_OPS):
-            found += [(f.name, k) for k in kernels_of(f) if spelled or k.regions]
+        stated = explicit and any(map(ir.is_kernel, f.body.values))
+        if stated or (f.mesh.size == 1 and len(f.body.values) <= _MAX_OPS):
+            found += [(f.name, k) for k in kernels_of(f) if stated or k.regions]
     if not found:
         return []
-    largest = sorted(range(len(found)), key=lambda i: -found[i][1].bytes)[
-        : _SHOWN if explicit else 3
-    ]
+    shown = _SHOWN if explicit else 3
+    largest = sorted(range(len(found)), key=lambda i: -found[i][1].bytes)[:shown]
     what = "kernels" if explicit else "kernels with reduction regions, as a compiler may fuse them"
-    part = f" (the largest {len(largest)} of {len(found)})" * (len(largest) < len(found))
+    part = f" (the largest {len(largest)} of {len(found)})" if len(largest) < len(found) else ""
     lines = ["", f"{what}{part}:"]
     for name, kernel in (found[i] for i in sorted(largest)):
-        ops = " ".join([*kernel.ops[:_SHOWN], *["..."] * (len(kernel.ops) > _SHOWN)]) or "copy"
-        where = f"{name}: " * (len(program.functions) > 1)
+        ops = " ".join(kernel.ops[:_SHOWN]) or "copy"
+        if len(kernel.ops) > _SHOWN:
+            ops += " ..."
+        where = f"{name}: " if len(program.functions) > 1 else ""
         lines.append(f"  {where}{', '.join(map(repr, kernel.results))} = {ops}")
         lines += [f"    {region}" for region in kernel.regions]
     return lines

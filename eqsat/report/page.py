@@ -7,7 +7,7 @@ from html import escape
 from eqsat import ir
 from eqsat.ir import Program
 from eqsat.report import explanation as words
-from eqsat.report.derivation import Derivation
+from eqsat.report.derivation import Derivation, Step
 from eqsat.report.picture import Flow
 from eqsat.report.summary import ROWS, duration, remarks
 from eqsat.search.explain.changes import everywhere
@@ -87,12 +87,13 @@ def _details(derivation: Derivation) -> Iterator[str]:
         rows = [
             _cell(str(numbers[step]))
             + f"{_cell(words.action(step))}<td>{_code(step.before, '→ ' + step.after)}</td>"
-            + _figure("▲ " * step.uphill + duration(step.time_us), " up" * step.uphill)
+            + _time_after(step)
             for step in x.steps
         ]
         summary = f"<summary>Steps of finding {number}: {escape(x.waste)}</summary>"
         table = _table(["step", "rule", "terms", ">time"], rows)
-        yield f"<details{' open' * (number == 1)}>{summary}{table}</details>"
+        tag = "<details open>" if number == 1 else "<details>"
+        yield f"{tag}{summary}{table}</details>"
     if derivation.obstacles:
         yield "<h2>What keeps the dearest remaining collectives</h2>"
     for obstacle in derivation.obstacles:
@@ -122,7 +123,7 @@ def _flows(program: Program) -> list[tuple[str, Flow]]:
         blocks.append((f.name, f.body, f.mesh))
         for x, _ in everywhere(f.body):
             if isinstance(x.op, ir.While | ir.Case):
-                regions = x.op.regions[isinstance(x.op, ir.While) :]
+                regions = x.op.regions[1:] if isinstance(x.op, ir.While) else x.op.regions
                 blocks += [(f"inside a {x.op.name}", region, f.mesh) for region in regions]
     return [(title, Flow(block, mesh)) for title, block, mesh in blocks[:_MOST_PICTURES]]
 
@@ -144,18 +145,23 @@ def _chart(derivation: Derivation) -> str:
     for i, (x, y) in enumerate(points):
         said, up = (words.action(steps[i - 1]), steps[i - 1].uphill) if i else ("input", False)
         tip = f"<title>{escape(said)}: {duration(times[i])}</title>"
-        parts.append(f'<circle class="{"up" * up}" cx="{x:.1f}" cy="{y:.1f}" r="4">{tip}</circle>')
+        style = "up" if up else ""
+        parts.append(f'<circle class="{style}" cx="{x:.1f}" cy="{y:.1f}" r="4">{tip}</circle>')
         if i % (1 + len(steps) // 30) == 0:
             parts.append(f'<text x="{x:.1f}" y="{height + 34}">{i or "input"}</text>')
-    return (
-        f'<svg viewBox="0 0 {left + width + 12} {height + 42}" role="img">{"".join(parts)}</svg>'
-    ) + _UPHILL * any(step.uphill for step in steps)
+    svg = f'<svg viewBox="0 0 {left + width + 12} {height + 42}" role="img">{"".join(parts)}</svg>'
+    return svg + _UPHILL if any(step.uphill for step in steps) else svg
+
+
+def _time_after(step: Step) -> str:
+    time = duration(step.time_us)
+    return _figure(f"▲ {time}", " up") if step.uphill else _figure(time)
 
 
 def _table(heads: Iterable[str], rows: Iterable[str], style: str = "wide") -> str:
     """A head that starts with > is set to the right."""
     head = "".join(
-        f'<th class="{"figure" * x.startswith(">")}">{x.lstrip(">")}</th>' for x in heads
+        f'<th class="figure">{x[1:]}</th>' if x.startswith(">") else f"<th>{x}</th>" for x in heads
     )
     return f'<table class="{style}">{"".join(f"<tr>{row}</tr>" for row in (head, *rows))}</table>'
 

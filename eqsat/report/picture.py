@@ -75,7 +75,9 @@ class Flow:
                 boxes.append(_text(_WIDTH / 2, y + 10, f"and {len(self.rows) - start} rows more"))
                 y += _PITCH
                 break
-            top = y = y + 6 * (times > 1)
+            if times > 1:
+                y += 6
+            top = y
             shown |= {start + i: start + i % period for i in range(period * times)}
             for depth in range(start, start + period):
                 row = sorted(self.rows[depth].items())
@@ -126,9 +128,11 @@ def _name(result: Value) -> str:
 
 
 def _box(x: float, y: int, label: Label, count: int, new: bool) -> str:
-    name, middle = f"{count} " * (count > 1) + label.name, x + _BOX / 2
+    name = f"{count} {label.name}" if count > 1 else label.name
+    style = f"{label.kind} new" if new else label.kind
+    middle = x + _BOX / 2
     return (
-        f'<g class="{label.kind}{" new" * new}"><title>{escape(f"{name} {label.detail}")}</title>'
+        f'<g class="{style}"><title>{escape(f"{name} {label.detail}")}</title>'
         f'<rect x="{x}" y="{y}" width="{_BOX}" height="{_HEIGHT}" rx="4"/>'
         f"{_text(middle, y + 13, name)}{_text(middle, y + 25, label.detail, 'd')}</g>"
     )

@@ -27,7 +27,11 @@ def plotter(path: str) -> Callable[[ComparedPrograms], bytes]:
         raise EqsatError('plots need matplotlib: run pip install ".[plot]" in a clone') from None
 
     def plot(comparison: ComparedPrograms) -> bytes:
-        panels = [_regrets] + [_front] * bool(comparison.front) + [_sweep] * bool(comparison.sweep)
+        panels = [_regrets]
+        if comparison.front:
+            panels.append(_front)
+        if comparison.sweep:
+            panels.append(_sweep)
         side, picture = max(4.5, 0.8 * len(comparison.models)), io.BytesIO()
         with matplotlib.rc_context({"text.parse_math": False, "axes.formatter.useoffset": False}):
             figure = Figure(figsize=(1.25 * side * len(panels), side), layout="constrained")

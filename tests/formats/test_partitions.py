@@ -144,6 +144,25 @@ def test_a_partition_may_add_harmless_reductions(arguments):
     assert objection(reduced(*arguments), reduced(arguments[0], None)) is None
 
 
+def accumulating(dtype, term):
+    """A loop that adds ``term(x)`` to a total."""
+    tensor, index = ir.Type((8,), ir.dtype(dtype)), ir.Type((), ir.I32)
+    i, total, x = state = ir.parameters([index, tensor, tensor])
+    condition = ir.Block(state, (ir.Compare("lt")(i, ir.full(index, 1000)),))
+    loop = ir.While((condition, ir.Block(state, (i + 1, total + term(x), x))))
+    (given,) = params = ir.parameters([tensor])
+    _, result, _ = ir.parts(loop(ir.full(index, 0), ir.full(tensor, 0), given))
+    return ir.Function("main", MESH, ir.Block(params, (result,)))
+
+
+def test_a_partition_may_not_add_a_running_sum_that_xla_would_sink_in_16_bits():
+    summed = functools.partial(ir.all_reduce, axes=MESH.all)
+    narrow, wide = accumulating("bf16", summed), accumulating("f32", summed)
+    assert "sink in 16 bits" in objection(narrow, accumulating("bf16", lambda x: x))
+    assert objection(narrow, narrow) is None
+    assert objection(wide, accumulating("f32", lambda x: x)) is None
+
+
 @pytest.mark.parametrize("shape", [(16, 16), (4, 16, 16)], ids=["matrices", "a batch"])
 def test_the_algorithm_of_a_product_is_never_lost_in_partitioning(shape):
     product = functools.partial(jnp.matmul, precision=lax.DotAlgorithmPreset.BF16_BF16_F32_X3)

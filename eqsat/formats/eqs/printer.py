@@ -82,7 +82,7 @@ class _Printer:
         body, ins, outs = function.body, function.in_shardings, function.out_shardings
         params = [
             self._parameter(f"x{i}", x, None if ins is None else ins[i])
-            + " donated" * (i in function.donated)
+            + (" donated" if i in function.donated else "")
             + (f" = {self._size(function.sizes[i])}" if i in function.sizes else "")
             for i, x in enumerate(body.params)
         ]
@@ -99,7 +99,9 @@ class _Printer:
         if value.varies & every.mask == implied:
             return written
         same = Axes(tuple(d for d in every.digits if not d.mask & value.varies))
-        return f"{written} replicated" + f"({', '.join(self._axes(same))})" * (same != every)
+        if same == every:
+            return f"{written} replicated"
+        return f"{written} replicated({', '.join(self._axes(same))})"
 
     def _body(self, block: Block, prefix: str) -> str:
         self._depth += 1
@@ -117,7 +119,8 @@ class _Printer:
             once = value.op.fusible and value.type.is_tensor and uses[value] == 1
             if len(written) > _LONGEST_INLINED or not (cheap or once):
                 known[value] = name, _ = f"v{next(self._numbers)}", _ATOM
-                lines.append(f"{name} = {written}" + f"  # {value.type}" * value.type.is_tensor)
+                comment = f"  # {value.type}" if value.type.is_tensor else ""
+                lines.append(f"{name} = {written}{comment}")
         implied = tuple(x for x in block.values if isinstance(x.op, I.Nested) and x.op.effectful)
         if block.effects != implied:
             lines.append(f"keep {', '.join(known[x][0] for x in block.effects)}")
@@ -191,7 +194,7 @@ class _Printer:
         terms = []
         for monomial, scale in reversed(size.terms):
             self.hints.update(monomial)
-            factors = [str(scale)] * (scale != 1 or not monomial)
+            factors = [] if scale == 1 and monomial else [str(scale)]
             terms.append("*".join(factors + [_name(name) for name, _ in monomial]))
         return " + ".join(terms).replace(" + -", " - ")
 

@@ -58,30 +58,18 @@ def read(text: str, source: str, dims: Mapping[str, int]) -> Program:
 
 @worker.isolated
 def _read(text: str, source: str, dims: Mapping[str, int], partitioners: Sequence[str]) -> Program:
+    """``partitioners`` are those that have not aborted on it."""
     module, code = parse(text, source), outline(text)
-    located = " loc(" in code
-    if _STABLEHLO_OP.search(code) or not _MHLO_OP.search(code):
-        return _read_module(module, text, dims, located, partitioners)
+    is_mhlo = not _STABLEHLO_OP.search(code) and _MHLO_OP.search(code)
+    format = "mhlo" if is_mhlo else FORMAT
     try:
-        run_passes(module, "hlo-legalize-to-stablehlo")
+        if is_mhlo:
+            run_passes(module, "hlo-legalize-to-stablehlo")
+        program = _Module(module, text, dims, located=" loc(" in code).read(partitioners)
     except Unsupported as why:
-        return _untouched(text, why, "mhlo")
-    program = _read_module(module, text, dims, located, partitioners)
+        return _untouched(text, why, format)
     assert isinstance(program.frame, MlirFrame)
-    return replace(program, frame=replace(program.frame, format="mhlo"))
-
-
-def _read_module(
-    module: Any, text: str, dims: Mapping[str, int], located: bool, partitioners: Sequence[str]
-) -> Program:
-    """A module that eqsat cannot model has no functions, and a note that says why.
-
-    ``partitioners`` are those that have not aborted on it.
-    """
-    try:
-        return _Module(module, text, dims, located).read(partitioners)
-    except Unsupported as why:
-        return _untouched(text, why, FORMAT)
+    return replace(program, frame=replace(program.frame, format=format))
 
 
 def read_per_device(module: Any, text: str, dims: Mapping[str, int], located: bool) -> Program:
@@ -101,6 +89,7 @@ def read_regions(text: str) -> Program:
 
 
 def _untouched(text: str, why: Unsupported, format: str) -> Program:
+    """A module that eqsat cannot model has no functions, and a note that says why."""
     frame = MlirFrame(format, text, (), text, StablehloWriter)
     return Program((), frame, whole=False, notes=(f"left as it is: {why}",))
 
@@ -116,14 +105,15 @@ def frame_for(functions: Sequence[Function]) -> MlirFrame:
             [f"sdy.sharding = #sdy.sharding{shardy.spell_sharding(s, main.mesh)}" for s in side]
             for side in (main.in_shardings, main.out_shardings or ())
         )
-        ins = [a + ", jax.buffer_donor = true" * (i in main.donated) for i, a in enumerate(ins)]
+        for i in main.donated:
+            ins[i] += ", jax.buffer_donor = true"
         signature = shardy.Signature(header, *([f"{{{a}}}" for a in side] for side in (ins, outs)))
         return MlirFrame(FORMAT, None, (), shardy.enclose(main, signature, ()), StablehloWriter)
     texts = []
     for index, function in enumerate(functions):
         params = {f"%a{i}": spell_type(x.type) for i, x in enumerate(function.body.params)}
         arguments = ", ".join(
-            f"{name}: {type}" + " {jax.buffer_donor = true}" * (i in function.donated)
+            f"{name}: {type}" + (" {jax.buffer_donor = true}" if i in function.donated else "")
             for i, (name, type) in enumerate(params.items())
         )
         results = ", ".join(spell_type(x.type) for x in function.body.results)

@@ -269,7 +269,8 @@ class StablehloReader(Reader):
         return self.nested(I.Case(branches[::-1]), [I.convert(xs[0], I.I32), *captured], scope)
 
     def _partition_id(self, op: Any, a: Any, xs: list[Value], scope: Scope) -> Results:
-        ids = np.arange(self.mesh.size) * (self.replicas == (op.name == "stablehlo.replica_id"))
+        numbered = "stablehlo.replica_id" if self.replicas else "stablehlo.partition_id"
+        ids = np.arange(self.mesh.size) if op.name == numbered else np.zeros(self.mesh.size, int)
         return self.normalize.table(ids, self.result(op).dtype)
 
     _replica_id = _partition_id

@@ -143,7 +143,7 @@ def references(axes: Axes, mesh: Mesh) -> Iterable[tuple[str, str]]:
     for name, digits in runs:
         whole, size = mesh[name], Axes(tuple(digits)).size
         before = Axes(whole.digits[: whole.digits.index(digits[0])]).size
-        yield quoted(name), f"({before}){size}" * (size < whole.size)
+        yield quoted(name), f"({before}){size}" if size < whole.size else ""
 
 
 @functools.lru_cache(1024)

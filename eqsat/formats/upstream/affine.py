@@ -33,7 +33,8 @@ def apply(attribute: Any, xs: Sequence[Value], type: I.Type) -> Value:
     def value(node: ast.expr) -> Value:
         match node:
             case ast.Name(name):
-                return xs[int(name[1:]) + int(dims) * (name[0] == "s")]
+                first = int(dims) if name.startswith("s") else 0  # symbols follow dimensions
+                return xs[first + int(name[1:])]
             case ast.Constant(int(number)):
                 return I.full(type, number)
             case ast.UnaryOp(ast.USub(), operand):

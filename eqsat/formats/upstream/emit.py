@@ -72,9 +72,9 @@ class Emitter(Writer):
         terms = []
         for monomial, times in size.terms:
             factors = [self._symbol(I.symbol(*s)) for s in monomial]
-            terms.append(
-                self._chain("muli", factors + [self.size(times)] * (times != 1 or not factors))
-            )
+            if times != 1 or not factors:
+                factors.append(self.size(times))
+            terms.append(self._chain("muli", factors))
         return self._chain("addi", terms)
 
     def sizes(self, shape: Shape) -> list[Ref]:
@@ -183,7 +183,8 @@ class Emitter(Writer):
         if (found := as_fraction(unknown, self.sources)) is None:
             raise Unsupported(f"no argument gives the size {unknown}")
         source, times = found
-        return self._chain("divsi", [self.sources[source](), *[self.size(times)] * (times != 1)])
+        multiple = self.sources[source]()
+        return multiple if times == 1 else self._chain("divsi", [multiple, self.size(times)])
 
     def _chain(self, name: str, xs: list[Ref]) -> Ref:
         return functools.reduce(lambda x, y: self.put(f"arith.{name}", [x, y], "index"), xs)

@@ -28,7 +28,7 @@ def read(reader: ScalarReader, op: Any, xs: list[Value], scope: Scope) -> list[V
     require(all(x.type.is_tensor for x in xs), "has an operand that is no plain tensor")
     maps, split = _maps(op, xs), len(xs) - len(op.results)
     sizes = {d: n for x, m in zip(xs, maps, strict=True) for d, n in zip(m, x.shape, strict=True)}
-    domain = tuple(sizes[d] for d in range(len(sizes) - (None in sizes)))
+    domain = tuple(sizes[d] for d in range(len(sizes.keys() - {None})))
     xs = [_fitted(reader, x, m, domain, scope) for x, m in zip(xs, maps, strict=True)]
     loops = [tuple(d for d in m if d is not None) for m in maps]
     views = [_spread(I.load(x), m, domain) for x, m in zip(xs, loops, strict=True)]
@@ -171,7 +171,7 @@ def _term(end: Value, start: Value, carried: set[Value]) -> Value | None:
     combines = isinstance(end.op, I.Combining) or written_out(end.op, end.args)
     if not combines or start not in end.args:
         return None
-    term = end.args[end.args[0] is start]
+    term = end.args[1] if end.args[0] is start else end.args[0]
     return None if term in carried else term
 
 

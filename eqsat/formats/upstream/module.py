@@ -37,7 +37,9 @@ class UpstreamFrame:
     holes: list[_Hole]
     syntax: Syntax
     format = FORMAT
-    target = Target(expresses_batches=False, expresses_barriers=False, expresses=has_spelling)
+    target = Target(
+        runs_on_xla=False, expresses_batches=False, expresses_barriers=False, expresses=has_spelling
+    )
 
     def write(self, functions: tuple[Function, ...]) -> str:
         """A function that has not changed keeps its ops."""

@@ -62,10 +62,8 @@ class Syntax:
     mlir_opt: str | None
 
     def printed(self, generic: str) -> str:
-        source, flags = (
-            "the module that eqsat wrote",
-            ["--mlir-print-op-generic"] * (not self.custom),
-        )
+        source = "the module that eqsat wrote"
+        flags = [] if self.custom else ["--mlir-print-op-generic"]
         generic = _with_listed_booleans(generic)
         if self.mlir_opt is None:
             _verify(_aliased(generic), source)

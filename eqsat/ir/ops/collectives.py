@@ -109,7 +109,7 @@ class Reducing(Collective, abstract=True):
         return functools.reduce(functools.partial(self.reducer.op.evaluate, out), terms)
 
     def linear(self, reducer: Reducer, *xs: Type) -> Iterable[tuple[int, ...]]:
-        return [(0,)] * (reducer is self.reducer)
+        return [(0,)] if reducer is self.reducer else []
 
 
 class AllReduce(Reducing):

@@ -64,7 +64,7 @@ class Reduce(Reduction):
         return kept + [Factor((d,), None, self.reducer) for d in self.dims]
 
     def linear(self, reducer: Reducer, *xs: Type) -> Iterable[tuple[int, ...]]:
-        return [(0,)] * (reducer is self.reducer)
+        return [(0,)] if reducer is self.reducer else []
 
 
 class Fold(Reduction):
@@ -143,7 +143,8 @@ class Dot(Bilinear):
         for (i, j), result, _ in self.factors(lhs, rhs):
             sizes = {x.shape[d] for x, d in ((lhs, i), (rhs, j)) if d is not None}
             require(len(sizes) == 1, "matched dimensions differ")
-            shape += [*sizes] * (result is not None)
+            if result is not None:
+                shape.append(sizes.pop())
         return Type(tuple(shape), self.dtype)
 
     def contract(self, matmul: Callable[[Array, Array], Array], out: Type, *xs: Array) -> Array:

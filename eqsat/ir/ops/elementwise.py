@@ -58,8 +58,9 @@ class Combining(Elementwise, abstract=True):
         return np.asarray(self.reducer.ufunc(*xs))
 
     def linear(self, reducer: Reducer, *xs: Type) -> Iterable[tuple[int, ...]]:
-        alone = [(0,), (1,)] * reducer.idempotent
-        return [(0, 1), *alone] * (reducer is self.reducer)
+        if reducer is not self.reducer:
+            return []
+        return [(0, 1), (0,), (1,)] if reducer.idempotent else [(0, 1)]
 
 
 def scales_sums(reducer: Reducer, dtype: DType) -> bool:
@@ -106,14 +107,14 @@ class Subtract(Elementwise):
     arity, kinds, function = 2, NUMBERS, np.subtract
 
     def linear(self, reducer: Reducer, *xs: Type) -> Iterable[tuple[int, ...]]:
-        return [(0, 1)] * (reducer is Reducer.SUM)
+        return [(0, 1)] if reducer is Reducer.SUM else []
 
 
 class Negate(Elementwise):
     kinds, function = NUMBERS, np.negative
 
     def linear(self, reducer: Reducer, *xs: Type) -> Iterable[tuple[int, ...]]:
-        return [(0,)] * (reducer is Reducer.SUM)
+        return [(0,)] if reducer is Reducer.SUM else []
 
 
 class Divide(Elementwise):
@@ -128,7 +129,7 @@ class Divide(Elementwise):
         return np.where(y == 0, ~np.zeros_like(x), (x - np.fmod(x, y)) // y)
 
     def linear(self, reducer: Reducer, *xs: Type) -> Iterable[tuple[int, ...]]:
-        return [(0,)] * (xs[0].dtype.is_float and scales_sums(reducer, xs[0].dtype))
+        return [(0,)] if xs[0].dtype.is_float and scales_sums(reducer, xs[0].dtype) else []
 
 
 class Remainder(Elementwise):

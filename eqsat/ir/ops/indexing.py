@@ -202,7 +202,7 @@ class ScatterAdd(Indexed):
         return replace(self, shape=replaced(self.shape, d, resize(self.shape[d])))
 
     def linear(self, reducer: Reducer, *xs: Type) -> Iterable[tuple[int, ...]]:
-        return [(1,)] * (reducer is Reducer.SUM)
+        return [(1,)] if reducer is Reducer.SUM else []
 
     def flops(self, out: Type, *xs: Type) -> int:
         return xs[1].elements

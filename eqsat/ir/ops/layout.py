@@ -169,7 +169,7 @@ class Pad(Layout):
         x, filling = xs
         require(filling is Type((), x.dtype), "the padding is not a scalar of the same type")
         shape = tuple(
-            low + high + n + (n - 1) * gap * (n != 0)
+            low + high + (n + (n - 1) * gap if n != 0 else 0)
             for n, low, high, gap in zip(x.shape, self.low, self.high, self.interior, strict=True)
         )
         require(all(int(n) >= 0 for n in (*shape, *self.interior)), "a size is negative")
