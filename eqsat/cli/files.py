@@ -1,6 +1,7 @@
 """The programs that commands read, and the formats in which they write them."""
 
 import argparse
+import functools
 import importlib
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ from eqsat.formats import worker
 
 if TYPE_CHECKING:
     from eqsat.ir import Program
+
+_SEARCH = ("eqsat.api.optimize", "eqsat.search.extract.exact")  # not every search needs the solver
 
 
 def add_reading_options(parser: argparse.ArgumentParser) -> None:
@@ -70,7 +73,7 @@ def read(path: str | bytes, options: argparse.Namespace) -> "Program":
 
 def read_for_search(path: str, options: argparse.Namespace) -> "Program":
     """Import the search while the worker reads: its libraries take as long as a large file."""
-    with worker.meanwhile(lambda: importlib.import_module("eqsat.api.optimize")):
+    with worker.meanwhile(functools.partial(importlib.import_module, name) for name in _SEARCH):
         return read(path, options)
 
 

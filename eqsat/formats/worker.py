@@ -11,12 +11,13 @@ import gc
 import importlib
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple, ParamSpec, TypeVar
 
@@ -75,8 +76,8 @@ class _Worker(subprocess.Popen[bytes]):
             self.stdin.flush()
         except OSError:
             raise self._why_it_ended() from None
-        while _chores:
-            _chores.pop()()
+        while _chores and not _is_readable(self.stdout):
+            _chores.pop(0)()
         try:
             answer: _Answer = pickle.load(self.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
@@ -97,6 +98,11 @@ class _Worker(subprocess.Popen[bytes]):
                 return
             last = line.decode(errors="replace").strip()
         raise ChildProcessError(f"{_PROCESS} could not start: {last or 'it was killed'}")
+
+
+def _is_readable(pipe: IO[bytes]) -> bool:
+    readable, _, _ = select.select([pipe], [], [], 0)
+    return bool(readable)
 
 
 def isolated(function: Callable[P, T]) -> Callable[P, T]:
@@ -129,9 +135,9 @@ def start(lane: str = _READING) -> _Worker:
 
 
 @contextlib.contextmanager
-def meanwhile(chore: Callable[[], object]) -> Iterator[None]:
-    """Do ``chore`` when this block first has to wait for a worker's answer, if it ever does."""
-    _chores.append(chore)
+def meanwhile(chores: Iterable[Callable[[], object]]) -> Iterator[None]:
+    """Do ``chores``, in order, only for as long as this block would wait for a worker."""
+    _chores.extend(chores)
     try:
         yield
     finally:

@@ -4,6 +4,7 @@ import functools
 import os
 import pickle
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -51,13 +52,19 @@ def test_an_op_of_an_unknown_dialect_in_a_global_program_is_kept(tmp_path):
     assert "vendor.op" in text and (tmp_path / "out.mlir").read_text() == text
 
 
-def test_a_chore_is_done_once_and_only_if_the_caller_waits_for_the_worker():
+def test_chores_are_done_only_until_the_worker_answers(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
     done = []
-    with worker.meanwhile(lambda: done.append("without a wait")):
+
+    def let_the_worker_answer():
+        pipe.write_text("answer")
+        select.select([worker.start().stdout], [], [])
+
+    with worker.meanwhile([lambda: done.append("without a wait")]):
         pass
-    with worker.meanwhile(lambda: done.append("during a wait")):
-        answers = [worker._ask("read", os.getpid) for _ in range(2)]
-    assert done == ["during a wait"] and answers == [worker.start().pid] * 2
+    with worker.meanwhile([let_the_worker_answer, lambda: done.append("after the answer")]):
+        assert worker._ask("read", pipe.read_text) == "answer"
+    assert not done
 
 
 @pytest.mark.parametrize(
