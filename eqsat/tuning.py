@@ -6,6 +6,16 @@ None of them bears on soundness. Budgets count work and not time, so that all ma
 
 # Accepting a candidate
 
+CLEAR_GAIN = 0.002  # of the objective. Anything less is within the model's error.
+CLEAR_TRANSFER_GAIN = 0.02  # of communication, which is modelled more closely
+MEMORY_GROWTH = 1.15  # with no limit given. A program that fitted is then likely to fit still.
+# Prices of memory, for when the cheapest program does not fit: what filling all that is allowed
+# costs, as a multiple of the whole objective. The first tips close calls, the last nearly all.
+MEMORY_PRICES = (0.5, 8)
+ROUNDS = 2  # of saturation and extraction. Seeds follow the program, so a new one has new seeds.
+FURTHER_ROUND_GAIN = 0.1  # a round that gains less has changed too little for another to find much
+SMALL_EGRAPH = 2000  # e-nodes, up to which one more extraction takes no time to speak of
+
 
 # Saturation
 
@@ -25,6 +35,12 @@ REGENERATED_DEPTH = 6
 
 # Sampling the layers of a large program
 
+SAMPLED_FROM = 2500  # values. A smaller program is searched whole in about a second.
+SAMPLED_LAYERS = 2.5  # so that one whole layer has both its neighbours, wherever the cut falls
+REPEAT_RADIUS = 3  # ops, within which the surroundings of two values agree if they are repeats
+HUB_USERS = 12  # a value with more, such as a learning rate, links layers without being in one
+FOCUS_MARGIN = 2  # ops around a change, since a rule's pattern is about that deep
+
 
 # Extraction
 
@@ -36,6 +52,13 @@ REFINEMENT_GAIN = 0.002  # of the weight. A refinement that gains less is the la
 
 
 # Moves
+
+MOST_OFFERS = 8  # of one move for one loop. Each is priced as a whole program.
+SINKS = 4  # for one loop. Each takes one set of axes, and few loops reduce over more.
+# Where a move does not fit in memory, it is tried this often, on this share of the last bytes.
+SMALLER_ATTEMPTS, SMALLER_SHARE = 3, 0.7
+GREEDY_SWEEPS = 32  # of one source pass, which has no other guarantee that it ends
+FRONT_STEPS = 4  # amounts of gathering again that a front of time against memory shows
 
 
 # Prices

@@ -110,8 +110,6 @@ def test_rules_are_chosen_by_name_or_family_and_ablation_shows_what_they_earn():
     assert {"all_reduce_through", "commute"} <= chosen and not {"widen_sum", "associate"} & chosen
     with pytest.raises(eqsat.EqsatError, match="did you mean linear"):
         eqsat.choose_rules(without=["linaer"])
-    with pytest.raises(eqsat.EqsatError, match="regroup_sum is a move of the search"):
-        eqsat.choose_rules(without=["regroup_sum"])
     result = optimized(TWO_SUMS)
     costs = result.ablation()
     assert costs["linear"].time_us > result.after.time_us == costs["permutes"].time_us

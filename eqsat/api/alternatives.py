@@ -31,7 +31,7 @@ def top(derivation: Derivation, count: int) -> list[Alternative]:
     if not isinstance(count, numbers.Integral) or count < 1:
         raise EqsatError(f"the number of programs must be a positive integer, not {count!r:.40}")
     result = derivation.result
-    settings = replace(result.settings, saturate_again=False)
+    settings, egraphs = result.settings, result.egraphs.for_extraction()
     programs = [result.program, result.input, *(x.steps[-1].program for x in derivation.findings)]
     queue, tried = [(frozenset[Transfer](), result.program)], set[frozenset[Transfer]]()
     for avoided, program in queue:
@@ -40,7 +40,7 @@ def top(derivation: Derivation, count: int) -> list[Alternative]:
             if more not in tried and len(tried) < _SEARCHES_EACH * (count - 1):
                 tried.add(more)
                 averse = replace(settings, model=_Averse(settings.model, more), memory_limit=None)
-                programs.append(search_program(result.input, averse).program)
+                programs.append(search_program(result.input, averse, egraphs).program)
                 queue.append((more, programs[-1]))
     priced = [Alternative(x, price_under(x, settings.model)) for x in dict.fromkeys(programs)]
     distinct: dict[object, Alternative] = {}
@@ -57,15 +57,15 @@ def top(derivation: Derivation, count: int) -> list[Alternative]:
 
 
 def ablation(result: Optimization) -> dict[str, Cost | None]:
-    """The best cost without each family of rules; None if then nothing fits the memory limit."""
+    """The best cost without each family of rules or moves; None if then nothing fits in memory."""
     require_read(result.input, "no rule earns anything on it")
     settings, costs = result.settings, dict[str, Cost | None]()
-    for family in dict.fromkeys(rule.family for rule in settings.rules):
-        rest = tuple(rule for rule in settings.rules if rule.family != family)
+    for family in dict.fromkeys(x.family for x in settings.rules_and_moves):
+        rules = tuple(rule for rule in settings.rules if rule.family != family)
+        moves = tuple(move for move in settings.moves if move.family != family)
         try:
-            costs[family] = search_program(
-                result.input, replace(settings, rules=rest, spaces={})
-            ).after
+            rest = replace(settings, rules=rules, moves=moves)
+            costs[family] = search_program(result.input, rest).after
         except DoesNotFit:
             costs[family] = None
     return costs

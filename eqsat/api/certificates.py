@@ -12,9 +12,9 @@ from eqsat.checking.verdict import Verdict
 from eqsat.errors import EqsatError
 from eqsat.garbage import without_cycle_collection
 from eqsat.ir import Program
-from eqsat.rewrite import Numerics, Rule
+from eqsat.rewrite import Move, Numerics, Rule
 from eqsat.rewrite.partitions import objection, sound_partitions
-from eqsat.rules import builtin
+from eqsat.rules import builtin, builtin_moves
 
 
 def replay(
@@ -23,7 +23,7 @@ def replay(
     certificate: File,
     *,
     numerics: Numerics | str = Numerics.REASSOCIATE,
-    rules: Sequence[Rule] | None = None,
+    rules: Sequence[Rule | Move] | None = None,
     dims: Mapping[str, int] | None = None,
     mlir_opt: str | None = None,
 ) -> Verdict:
@@ -39,7 +39,7 @@ def replay(
         read = file.loads(*_contents(certificate), digits)
         strict = Numerics.EXACT in (numerics, read.numerics)
         policy = Numerics.EXACT if strict else Numerics.REASSOCIATE
-        equations = Equations(builtin() if rules is None else rules, policy)
+        equations = Equations((*builtin(), *builtin_moves()) if rules is None else rules, policy)
         try:
             derived = _derived(first, read, equations)
             same = _is_written(derived, second, dims, mlir_opt)

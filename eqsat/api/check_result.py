@@ -18,7 +18,7 @@ def check_result(result: Result, read: Callable[[bytes], Program]) -> Verdict:
         # A derivation starts from what eqsat read and partitioned, so it overrules no difference.
         if verdict.outcome != "cannot tell":
             return verdict
-    certificate, rules = result.certificate(), result.settings.rules
+    certificate, rules = result.certificate(), result.settings.rules_and_moves
     verdict = replay(given, result.program, certificate, numerics=numerics, rules=rules)
     if verdict and given.partitions is not None:
         return replace(verdict, reason=f"{verdict.reason}, taking the partition on trust")

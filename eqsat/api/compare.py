@@ -30,10 +30,12 @@ from eqsat.report import comparison as report
 from eqsat.report.plots import plotter
 from eqsat.results.comparison import ComparedPrograms, Point, Sweep
 from eqsat.results.coverage import require_read
-from eqsat.search.driver import CLEAR_GAIN
-from eqsat.search.memory import tradeoffs
+from eqsat.search.clock import Clock
+from eqsat.search.driver import tradeoffs
+from eqsat.search.egraph.cache import EGraphs
 from eqsat.search.settings import Settings
 from eqsat.search.stop import TIME_LIMIT
+from eqsat.tuning import CLEAR_GAIN
 
 T = TypeVar("T")
 _ALIKE = 0.05  # about the error of a fitted profile
@@ -73,7 +75,7 @@ class Saturated:
     ) -> Result:
         settings = self._settings(cost_model(cost, hardware))
         limited = replace(settings, memory_limit=memory_bytes(memory_limit))
-        return Result.of(search_program(self.first.input, limited))
+        return Result.of(search_program(self.first.input, limited, self._egraphs))
 
     def pareto(
         self, cost: ModelSource = "ring", hardware: HardwareSource = None
@@ -83,7 +85,7 @@ class Saturated:
         programs = [program, self.first.program]
         for i, function in enumerate(program.functions):
             others = self.first.program.functions
-            for new in tradeoffs(function, self._settings(model)):
+            for new in tradeoffs(function, self._settings(model), self._egraphs):
                 programs.append(program.with_functions(*others[:i], new, *others[i + 1 :]))
         front: list[Point] = []
         points = (Point(x, price_under(x, model)) for x in dict.fromkeys(programs))
@@ -176,15 +178,17 @@ class Saturated:
             if seen:
                 # The memory that a choice takes is for the comparison to show, not to limit.
                 settings = replace(self._settings(model), memory_limit=math.inf)
-                found.append(search_program(first.input, settings).program)
+                found.append(search_program(first.input, settings, self._egraphs).program)
             seen.append((model.weighs_memory, charges))
         return list(dict.fromkeys(found))
 
     def _settings(self, model: CostModel) -> Settings:
         settings = self.first.settings
-        return replace(
-            settings, model=model, deadline=self.deadline, saturate_again=False, seconds=Counter()
-        )
+        return replace(settings, model=model, clock=Clock(self.deadline, settings.clock.progress))
+
+    @property
+    def _egraphs(self) -> EGraphs:
+        return self.first.egraphs.for_extraction()
 
 
 def saturate(
@@ -218,7 +222,7 @@ def compare(
     if sweep:
         sweep_range(sweep, 1, 1)  # refuse a bad one before the search
     saturated = saturate(program, cost=next(iter(models.values())), **search)
-    limited = replace(saturated, deadline=saturated.first.settings.deadline)
+    limited = replace(saturated, deadline=saturated.first.settings.clock.deadline)
     return limited._compare(models, pareto, sweep)
 
 

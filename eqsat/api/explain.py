@@ -10,10 +10,10 @@ from eqsat.api.search import for_target
 from eqsat.cost import Cost
 from eqsat.ir import Function
 from eqsat.results.coverage import require_read
-from eqsat.search.driver import Outcome
 from eqsat.search.egraph.saturate import saturate
 from eqsat.search.history import Extracted, Fused, Stage
 from eqsat.search.settings import Settings
+from eqsat.search.state import Outcome
 
 
 def explain(program: Source, other: Source | None = None, **options: Any) -> Result | None:
@@ -40,7 +40,7 @@ def explain(program: Source, other: Source | None = None, **options: Any) -> Res
         stop_reason="found the second program",
         proven_optimal=False,
         rules={},
-        seconds=dict(settings.seconds),
+        seconds=dict(settings.clock.seconds),
         partitioner=None,
         partitioned=None,
         input=first,
@@ -63,4 +63,4 @@ def _connect(a: Function, b: Function, settings: Settings) -> Outcome | None:
     stages: list[Stage] = [Fused(a.body, start), Extracted(start, end, space), Fused(end, b.body)]
     stages = [stage for stage in stages if stage.before != stage.after]
     before, after = (settings.price(a.with_body(f.body)) for f in (a, b))
-    return Outcome(a.with_body(b.body), before, after, stages, spaces=[space])
+    return Outcome(a.with_body(b.body), before, after, tuple(stages), (space,))

@@ -13,12 +13,13 @@ from eqsat.api.quantities import memory_bytes, number
 from eqsat.api.result import Result
 from eqsat.api.search import search_program
 from eqsat.errors import EqsatError
-from eqsat.rewrite import Numerics, Rule
-from eqsat.rules import builtin
+from eqsat.rewrite import Move, Numerics, Rule
+from eqsat.rules import builtin, builtin_moves
+from eqsat.search.clock import Clock
 from eqsat.search.settings import Settings
 
-# The very rules to use, or files whose rules join the built-in ones once they verify.
-Rules: TypeAlias = Sequence[Rule | File] | Rule | File | None
+# The very rules and moves to use, or files whose own join the built-in ones once they verify.
+Rules: TypeAlias = Sequence[Rule | Move | File] | Rule | Move | File | None
 
 _MOST_EFFORT = 1e12  # no budget is reached long before this, and none overflows
 
@@ -47,7 +48,7 @@ def optimize(
     if search not in ("egraph", "greedy"):
         raise EqsatError(f"search must be egraph or greedy, not {search!r}")
     settings = replace(settings, memory_limit=memory_bytes(memory_limit))
-    return Result.of(search_program(program, settings, search == "greedy"))
+    return Result.of(search_program(program, settings, greedily=search == "greedy"))
 
 
 def configure(
@@ -66,21 +67,22 @@ def configure(
     if effort == 0:
         raise EqsatError("effort must be a positive number, not 0")
     seconds = math.inf if time_limit is None else number("a time limit", time_limit, 0, math.inf)
+    chosen = _rules(rules)
     return Settings(
-        _rules(rules),
-        cost_model(cost, hardware),
-        Numerics(numerics),
-        effort,
-        time.monotonic() + seconds,
-        progress=progress,
+        rules=tuple(x for x in chosen if isinstance(x, Rule)),
+        moves=tuple(x for x in chosen if isinstance(x, Move)),
+        model=cost_model(cost, hardware),
+        numerics=Numerics(numerics),
+        effort=effort,
+        clock=Clock(time.monotonic() + seconds, progress),
     )
 
 
-def _rules(given: Rules) -> tuple[Rule, ...]:
+def _rules(given: Rules) -> tuple[Rule | Move, ...]:
     if given is None:
-        return builtin()
-    items = [given] if isinstance(given, Rule | str | os.PathLike) else list(given)
-    if len(chosen := [x for x in items if isinstance(x, Rule)]) == len(items):
+        return (*builtin(), *builtin_moves())
+    items = [given] if isinstance(given, Rule | Move | str | os.PathLike) else list(given)
+    if len(chosen := [x for x in items if isinstance(x, Rule | Move)]) == len(items):
         return tuple(chosen)
     if not all(str(x).endswith(".py") for x in items):
         raise EqsatError("rules must be .py files, or rules such as eqsat.choose_rules gives")

@@ -1,9 +1,10 @@
-"""Finding rules, describing them and verifying them."""
+"""Finding rules and moves, describing them and verifying them."""
 
 import difflib
 import os
 import runpy
 import traceback
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,59 +12,59 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from eqsat.api.quantities import count
 from eqsat.api.writing import identity
+from eqsat.checking.certificate.replay import RESERVED_KINDS
+from eqsat.checking.moves import try_move
 from eqsat.checking.statement import statement
 from eqsat.errors import EqsatError
 from eqsat.ir import Op
-from eqsat.rewrite import Rule
-from eqsat.rules import builtin
+from eqsat.rewrite import LoopMove, Move, Numerics, Rule
+from eqsat.rules import builtin, builtin_moves
 
 if TYPE_CHECKING:
     from eqsat.checking.soundness.verify import Report
 
-RuleSource: TypeAlias = Rule | str | os.PathLike[str]
+Rewrite: TypeAlias = Rule | Move
+RuleSource: TypeAlias = Rewrite | str | os.PathLike[str]
 
 EXAMPLES = 50  # for each direction
 _QUICK_EXAMPLES = 30
 _MOST_EXAMPLES = 10**9
 
 
-def select(sources: Iterable[RuleSource] = ()) -> tuple[Rule, ...]:
-    """Rules by name, by family or from ``.py`` files. With no sources, all the built-in ones."""
-    found: list[Rule] = []
+def built_in() -> tuple[Rewrite, ...]:
+    return (*builtin(), *builtin_moves())
+
+
+def select(sources: Iterable[RuleSource] = ()) -> tuple[Rewrite, ...]:
+    """Rules and moves by name, by family or from ``.py`` files. By default, all built-in ones."""
+    found: list[Rewrite] = []
     for source in sources:
-        if isinstance(source, Rule):
+        if isinstance(source, Rule | Move):
             found.append(source)
         elif not isinstance(source, str) or source.endswith(".py"):
             found += load_rules(source)
-        elif named := [rule for rule in builtin() if source in (rule.name, rule.family)]:
+        elif named := [rule for rule in built_in() if source in (rule.name, rule.family)]:
             found += named
         else:
-            from eqsat.search.history import MOVES
-
-            if source in MOVES:
-                raise EqsatError(f"{source} is a move of the search, which cannot be chosen")
-            known = dict.fromkeys(name for rule in builtin() for name in (rule.name, rule.family))
-            close = "".join(
-                f"; did you mean {x}?" for x in difflib.get_close_matches(source, known, 1)
-            )
-            raise EqsatError(
-                f"no rule or family is called {source!r}{close or '; see eqsat rules'}"
-            )
-    return tuple(dict.fromkeys(found)) or builtin()
+            close = difflib.get_close_matches(source, _built_in_names(), 1)
+            hint = f"did you mean {close[0]}?" if close else "see eqsat rules"
+            raise EqsatError(f"no rule or family is called {source!r}; {hint}")
+    return tuple(dict.fromkeys(found)) or built_in()
 
 
 def choose_rules(
-    only: Iterable[str] = (), without: Iterable[str] = (), rules: Sequence[Rule] | None = None
-) -> tuple[Rule, ...]:
-    """Some of the built-in rules, or of ``rules``, by name or family."""
-    known = builtin() if rules is None else tuple(rules)
+    only: Iterable[str] = (), without: Iterable[str] = (), rules: Sequence[Rewrite] | None = None
+) -> tuple[Rewrite, ...]:
+    """Some of the built-in rules and moves, or of ``rules``, by name or family."""
+    known = built_in() if rules is None else tuple(rules)
 
-    def named(name: str) -> Sequence[Rule]:
+    def named(name: str) -> Sequence[Rewrite]:
         if found := [x for x in known if name in (x.name, x.family)]:
             return found
         if not name.endswith(".py"):
             return select([name])
-        if found := [x for x in known if identity(_file(x)) == identity(name)]:
+        defined = (x for x in known if isinstance(x, Rule | LoopMove))
+        if found := [x for x in defined if identity(_file(x)) == identity(name)]:
             return found
         raise EqsatError(f"{name}: none of the rules to choose from is in it; add it with --rules")
 
@@ -72,8 +73,8 @@ def choose_rules(
     return tuple(rule for rule in known if rule in kept and rule not in dropped)
 
 
-def load_rules(path: str | os.PathLike[str]) -> tuple[Rule, ...]:
-    """Run a Python file, and return the rules that it defines. They are not yet verified."""
+def load_rules(path: str | os.PathLike[str]) -> tuple[Rule | LoopMove, ...]:
+    """Run a Python file, and return the rules and moves that it defines, not yet verified."""
     try:
         names = runpy.run_path(str(path), run_name=f"eqsat_user_rules.{Path(path).stem}")
     except OSError as problem:
@@ -84,30 +85,33 @@ def load_rules(path: str | os.PathLike[str]) -> tuple[Rule, ...]:
         frames = [f for f in traceback.extract_tb(problem.__traceback__) if f.filename == str(path)]
         line = f":{frames[-1].lineno}" if frames else ""
         raise EqsatError(f"{path}{line}: {type(problem).__name__}: {problem}") from None
-    rules = [x for x in names.values() if isinstance(x, Rule) and x not in builtin()]
+    rules = [x for x in names.values() if isinstance(x, Rule | LoopMove) and x not in built_in()]
     if not rules:
-        raise EqsatError(f"{path}: it defines no rule; mark each with @rule")
+        raise EqsatError(f"{path}: it defines no rule; mark each with @rule or @loop_move")
     for rule in rules:
-        _ = rule.directions  # refuses a malformed one
-        if any(rule.family in (other.family, other.name) for other in builtin()):
+        if isinstance(rule, Rule):
+            _ = rule.directions  # refuses a malformed one
+        if rule.family in _built_in_names():
             rule.family = Path(path).name  # so that choosing the built-in one leaves it alone
     return tuple(dict.fromkeys(rules))
 
 
-def with_verified(sources: Sequence[RuleSource]) -> tuple[Rule, ...]:
-    """The built-in rules and these, which must pass a quick verification."""
-    from eqsat.search.history import MOVES
-
-    own = [rule for rule in select(sources) if rule not in builtin()]
-    rules = (*builtin(), *own)
+def with_verified(sources: Sequence[RuleSource]) -> tuple[Rewrite, ...]:
+    """The built-in rules and moves, and these, which must pass a quick verification."""
+    own = [x for x in select(sources) if isinstance(x, Rule | LoopMove) and x not in built_in()]
+    rules = (*built_in(), *own)
     for rule in own:
-        where = f"{_file(rule)}: rule {rule.name}"
+        where = f"{_file(rule)}: {'rule' if isinstance(rule, Rule) else 'move'} {rule.name}"
         if sum(other.name == rule.name for other in rules) > 1:
-            raise EqsatError(f"{where} has the name of another rule")
-        if rule.name in MOVES or any(rule.name == other.family for other in builtin()):
+            raise EqsatError(f"{where} has the name of another rule or of a move")
+        if rule.name in _built_in_names() or rule.name in RESERVED_KINDS:
             raise EqsatError(f"{where} has the name of a built-in family of rules or of a move")
-        if not (report := _verifier().verify_rule(rule, _QUICK_EXAMPLES, guards=False)):
-            raise EqsatError(f"{where} is refused: {report.failure}. eqsat verify shows more.")
+        if isinstance(rule, Rule):
+            failure = _verifier().verify_rule(rule, _QUICK_EXAMPLES, guards=False).failure
+        else:
+            failure = try_move(rule, EXAMPLES).failure
+        if failure:
+            raise EqsatError(f"{where} is refused: {failure}. eqsat verify shows more.")
     return rules
 
 
@@ -116,9 +120,19 @@ def verify(*sources: RuleSource, examples: int = EXAMPLES, seed: int = 0) -> lis
     return list(verify_each(select(sources), examples, seed))
 
 
-def verify_each(rules: Iterable[Rule], examples: int, seed: int = 0) -> Iterator["Report"]:
+def verify_each(rules: Sequence[Rewrite], examples: int, seed: int = 0) -> Iterator["Report"]:
+    """The moves that the search makes itself have no function to test, and so no report."""
     examples = count("the number of examples", examples, 1, _MOST_EXAMPLES)
-    return (_verifier().verify_rule(rule, examples, seed=seed) for rule in rules)
+    verifier = _verifier()
+    if not any(isinstance(x, Rule | LoopMove) for x in rules):
+        raise EqsatError(f"{rules[0].name} is part of the search; a certificate checks each use")
+    for rule in rules:
+        if isinstance(rule, Rule):
+            yield verifier.verify_rule(rule, examples, seed=seed)
+        elif isinstance(rule, LoopMove):
+            trial = try_move(rule, examples, seed)
+            report = verifier.Report(rule.name, tested=Counter(loops=trial.loops))
+            yield report.fail(trial.failure, trial.counterexample) if trial.failure else report
 
 
 def verify_traits(examples: int, seed: int = 0) -> list["Report"]:
@@ -127,7 +141,12 @@ def verify_traits(examples: int, seed: int = 0) -> list["Report"]:
     return reports
 
 
-def describe(rule: Rule) -> dict[str, Any]:
+def describe(rule: Rewrite) -> dict[str, Any]:
+    """A move is no equation, so its sides are None."""
+    if isinstance(rule, Move):
+        numerics = Numerics.EXACT if rule.exact else Numerics.REASSOCIATE
+        named = {"name": rule.name, "family": rule.family, "summary": rule.summary}
+        return named | {"lhs": None, "rhs": None, "guards": [], "numerics": numerics, "origin": ""}
     said = statement(rule)
     return {
         "name": rule.name,
@@ -141,7 +160,11 @@ def describe(rule: Rule) -> dict[str, Any]:
     }
 
 
-def _file(rule: Rule) -> str:
+def _built_in_names() -> list[str]:
+    return [name for rule in built_in() for name in (rule.name, rule.family)]
+
+
+def _file(rule: Rule | LoopMove) -> str:
     return rule.function.__code__.co_filename
 
 

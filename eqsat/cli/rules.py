@@ -44,7 +44,8 @@ def _plain(rules: Sequence[dict[str, Any]]) -> Iterator[str]:
         origin = rule["origin"] and f"; after {rule['origin']}"
         yield f"{rule['name']} ({rule['family']}; {rule['numerics']}{origin})"
         yield from [f"  {rule['summary']}"] * bool(rule["summary"])
-        yield f"      {rule['lhs']}\n    = {rule['rhs']}"
+        if rule["lhs"] is not None:  # a move is no equation
+            yield f"      {rule['lhs']}\n    = {rule['rhs']}"
         yield from (f"   if {guard}" for guard in rule["guards"])
         yield ""
     yield f"{len(rules)} rule{'s' * (len(rules) != 1)}"
@@ -57,7 +58,9 @@ def _markdown(rules: Sequence[dict[str, Any]]) -> Iterator[str]:
         for rule in members:
             cells = (
                 f"`{rule['name']}`<br>{rule['summary']}",
-                f"`{rule['lhs']}`<br>= `{rule['rhs']}`",
+                f"`{rule['lhs']}`<br>= `{rule['rhs']}`"
+                if rule["lhs"]
+                else "[a move](../rules/MOVES.md)",
                 "<br>".join(f"`{guard}`" for guard in rule["guards"]),
                 rule["numerics"],
                 rule["origin"],

@@ -64,6 +64,9 @@ def _lines(report: "Report", width: int) -> Iterator[str]:
         if report.counterexample:
             yield f"\n{textwrap.indent(report.counterexample, '    ')}"
         return
+    if loops := report.tested["loops"]:
+        yield f"{report.name:{width}}  {report.label:24}  {loops} loops"
+        return
     ways = [f"{report.tested[way]} {way}" for way in ("forward", "backward") if report.tested[way]]
     counts = f"{ways[0]}, the way back only on those" if len(ways) == 1 else ", ".join(ways)
     proofs = f"; {report.proofs} proofs" if report.proofs else ""

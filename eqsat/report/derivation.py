@@ -145,7 +145,7 @@ class Derivation:
         """For each function, its changes, and the lines of the values that it ends with."""
         made = []
         for start, outcome in zip(self.starts, self.result.outcomes, strict=True):
-            changes = Changes(outcome.stages, start.locations, self._prove)
+            changes = Changes(list(outcome.stages), start.locations, self._prove)
             with without_cycle_collection():
                 made.append(([*self._partition(start), *_joined(changes)], changes.locations))
         return made

@@ -10,7 +10,7 @@ from eqsat.cost import Transfer
 from eqsat.formats.eqs import term
 from eqsat.ir import Location, Mesh, Value
 from eqsat.report.summary import size
-from eqsat.rewrite.seeds import REGROUP
+from eqsat.rewrite.move import REGROUP_SUM
 from eqsat.search.explain.sequence import Change, Rewrite
 
 _REDUCTIONS = {ir.SUM: "psum", ir.MAX: "pmax", ir.MIN: "pmin"}
@@ -112,7 +112,7 @@ def terms(rewrite: Rewrite, change: Change, mesh: Mesh) -> tuple[str, str]:
     if (event := rewrite.example) is None:
         return sides(change, mesh)
     letters, operands = iter(string.ascii_lowercase), set(event.operands)
-    if event.rule == REGROUP:  # its point is where the reductions end up
+    if event.rule == REGROUP_SUM.name:  # its point is where the reductions end up
         operands = {x.args[0] if isinstance(x.op, ir.AllReduce) else x for x in operands}
     names = dict[Value, str]()
     for value in (

@@ -15,10 +15,10 @@ from eqsat.report.summary import size
 from eqsat.rewrite import Context, Replicated
 from eqsat.rewrite.equation import match
 from eqsat.rewrite.pattern import operand_of
-from eqsat.search.driver import Outcome
 from eqsat.search.explain.changes import everywhere
 from eqsat.search.history import Regathered
 from eqsat.search.settings import Settings
+from eqsat.search.state import Outcome
 
 MOST = 3
 

@@ -6,8 +6,9 @@ from typing import Any
 from eqsat.cost import Cost
 from eqsat.ir import Program
 from eqsat.results import coverage
-from eqsat.search.driver import Outcome
+from eqsat.search.egraph.cache import EGraphs
 from eqsat.search.settings import Settings
+from eqsat.search.state import Outcome
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Optimization:
     input: Program = field(repr=False)
     settings: Settings = field(repr=False)
     outcomes: tuple[Outcome, ...] = field(repr=False)  # for each function
+    egraphs: EGraphs = field(repr=False, default_factory=EGraphs)  # for further searches to use
 
     @property
     def changed(self) -> bool:

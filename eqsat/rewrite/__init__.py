@@ -15,6 +15,7 @@ from eqsat.rewrite.equation import (
 )
 from eqsat.rewrite.families import Contracted, Cut, Linear, Local, Parallel
 from eqsat.rewrite.floats import keeps_nan
+from eqsat.rewrite.move import LoopMove, Move, loop_move
 from eqsat.rewrite.picks import Chosen, Picked
 from eqsat.rewrite.rule import Direction, Numerics, Rule, Trigger, rule
 from eqsat.rewrite.seeds import Given, Regrouping
@@ -46,6 +47,8 @@ __all__ = [
     "Known",
     "Linear",
     "Local",
+    "LoopMove",
+    "Move",
     "Numerics",
     "Parallel",
     "Picked",
@@ -61,6 +64,7 @@ __all__ = [
     "few_terms",
     "finite",
     "keeps_nan",
+    "loop_move",
     "nonzero",
     "replicated",
     "rule",

@@ -10,9 +10,8 @@ from eqsat.errors import EqsatError, IllTyped
 from eqsat.ir import Axes, Function, Value
 from eqsat.rewrite.equation import Step
 from eqsat.rewrite.floats import regroups
+from eqsat.rewrite.move import REGROUP_SUM
 from eqsat.rewrite.sums import is_regrouping, summed_by
-
-REGROUP = "regroup_sum"
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def _regrouped(seed: Regrouping, given: Given, known: set[Value]) -> Iterator[Va
     if reducer is None or not is_regrouping(source, target):
         raise EqsatError("the two sides of its Regrouping are not sums of the same terms")
     if regroups(reducer, source.dtype) and (given.reassociates or reducer.exact(source.dtype)):
-        yield from (source, target, Step(REGROUP, True, source, target))
+        yield from (source, target, Step(REGROUP_SUM.name, True, source, target))
 
 
 def _checked(seed: object, given: Given, known: set[Value]) -> Value:

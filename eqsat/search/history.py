@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from eqsat.ir import Axes, Block, Value
 from eqsat.rewrite import Step
-from eqsat.rewrite.seeds import REGROUP
+from eqsat.rewrite.move import BATCH_COLLECTIVES, GATHER_AGAIN, SINK_REDUCTION
 from eqsat.search.egraph.saturate import Space
 
 
@@ -39,6 +39,7 @@ class Inside:
     before: Block
     after: Block
     at: Value
+    new: Value  # what ``at`` became
     region: int
     stages: tuple["Stage", ...]
 
@@ -48,7 +49,7 @@ class Sunk:
     """``parts`` of the loop's state are now reduced after the loop instead of in it.
 
     ``proof`` shows that the old body, given those parts reduced, gives the body of ``unsummed``,
-    reduced. The new loop is ``unsummed``, with any narrow accumulators in f32.
+    reduced. The ``new`` loop is ``unsummed``, with any narrow accumulators in f32.
     """
 
     before: Block
@@ -58,28 +59,27 @@ class Sunk:
     parts: tuple[int, ...]
     proof: Extracted
     unsummed: Value
-    rule = "sink_reduction"
+    new: Value
+    rule = SINK_REDUCTION.name
+
+    @property
+    def rules(self) -> list[str]:
+        return [self.rule]
 
 
 @dataclass(frozen=True)
-class Hoisted:
-    """``values`` of the loop's body never change, and are now part of its state."""
+class Moved:
+    """A loop move has replaced the results of the loop ``at``. ``new`` has its effects."""
 
     before: Block
     after: Block
     at: Value
-    values: tuple[Value, ...]
-    rule = "hoist_collective"
+    new: Value
+    rule: str
 
-
-@dataclass(frozen=True)
-class Peeled:
-    """The loop's last iteration now follows it."""
-
-    before: Block
-    after: Block
-    at: Value
-    rule = "peel_iteration"
+    @property
+    def rules(self) -> list[str]:
+        return [self.rule]
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Batched:
     before: Block
     after: Block
     groups: tuple[tuple[Value, ...], ...]
-    rule = "batch_collectives"
+    rule = BATCH_COLLECTIVES.name
 
     @property
     def rules(self) -> list[str]:
@@ -102,6 +102,7 @@ class Fused:
 
     before: Block
     after: Block
+    rules: tuple[str, ...] = ()  # one name for each use. Taking kernels apart is not counted.
     rule = "fuse_kernels"
 
 
@@ -112,12 +113,11 @@ class Regathered:
     before: Block
     after: Block
     barriers: tuple[Value, ...]
-    rule = "gather_again"
+    rule = GATHER_AGAIN.name
+
+    @property
+    def rules(self) -> list[str]:
+        return [self.rule] * len(self.barriers)
 
 
-Stage: TypeAlias = (
-    Extracted | Fused | Applied | Inside | Sunk | Hoisted | Peeled | Batched | Regathered
-)
-
-# What reports list among the rules although the search makes it by itself.
-MOVES = (REGROUP, *(x.rule for x in (Sunk, Hoisted, Peeled, Batched, Regathered)))
+Stage: TypeAlias = Extracted | Fused | Applied | Inside | Sunk | Moved | Batched | Regathered

@@ -13,7 +13,6 @@ from eqsat.api.quantities import memory_bytes, sweep_range
 from eqsat.cli import main
 from eqsat.costmodels import Ring
 from eqsat.errors import DoesNotFit
-from eqsat.search import driver as search
 from eqsat.search.moves.regather import late_uses, regather
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -58,7 +57,7 @@ def test_latency_counts_rounds():
 
 
 def test_a_kept_e_graph_is_not_saturated_again(gather, monkeypatch):
-    monkeypatch.setattr(search, "saturate", None)
+    monkeypatch.setattr("eqsat.search.egraph.cache.saturate", None)
     comparison = gather.compare(hardware=["h100", "a100"], pareto=True, sweep="latency=1,100")
     assert len(comparison.winners) == 10
 

@@ -89,7 +89,7 @@ def test_distinct_layers_save_what_each_saves_alone():
 @pytest.mark.parametrize("growth", [0, 8])
 def test_a_sample_of_repeated_layers_finds_the_saving_in_all(growth):
     result = eqsat.optimize(blocks([1024 + growth * i for i in range(200)]))
-    assert len(result.settings.spaces) > len(result.outcomes[0].spaces)
+    assert len(result.egraphs.spaces) > len(result.outcomes[0].spaces)
     assert result.after.collectives == 200
 
 

@@ -117,7 +117,7 @@ def test_the_environment_cannot_give_egglog_more_threads():
 
 def test_an_interrupt_ends_the_command_without_a_traceback(monkeypatch, tmp_path):
     monkeypatch.setattr(
-        "eqsat.search.driver.extract", lambda *_: signal.default_int_handler(signal.SIGINT, None)
+        "eqsat.search.rounds.extract", lambda *_: signal.default_int_handler(signal.SIGINT, None)
     )
     assert main(["optimize", BLOCK, "-o", str(tmp_path / "out")]) == 130
     assert not (tmp_path / "out").exists()

@@ -1,5 +1,5 @@
 """Derivations in a file, and their replay.
 
 Only ``make`` imports the search. The checker is ``replay``, ``equations`` and ``loops``, and trusts
-the IR and the rules' functions.
+the IR, the rules' functions, and the functions of loop moves that have no checker in ``loops``.
 """

@@ -4,17 +4,18 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from eqsat import rewrite
 from eqsat.checking.certificate.model import Equation, Move, Rejected, demand, demand_sound
 from eqsat.checking.statement import statement
 from eqsat.ir import Head, Value
-from eqsat.rewrite import Context, Instance, Numerics, Rule
+from eqsat.rewrite import Context, Instance, LoopMove, Numerics, Rule
 from eqsat.rewrite.equation import match
 from eqsat.rewrite.facts import Fact, facts, hides_infinite_factor
 from eqsat.rewrite.floats import regroups
+from eqsat.rewrite.move import REGROUP_SUM
 from eqsat.rewrite.pattern import operand_of
 from eqsat.rewrite.sums import is_regrouping, summed_by
 
-REGROUP = "regroup_sum"
 _DOUBTS = {
     Fact.NONZERO: "may be zero or subnormal",
     Fact.FINITE: "may be infinite",
@@ -23,8 +24,10 @@ _DOUBTS = {
 
 
 class Equations:
-    def __init__(self, rules: Sequence[Rule], numerics: Numerics) -> None:
-        self.rules, self.numerics = {rule.name: rule for rule in rules}, numerics
+    def __init__(self, rules: Sequence[Rule | rewrite.Move], numerics: Numerics) -> None:
+        self.rules = {x.name: x for x in rules if isinstance(x, Rule)}
+        self.moves = {x.name: x for x in rules if isinstance(x, LoopMove)}
+        self.numerics = numerics
         self.count = 0
         self._scalings = 0  # equations that took a factor to be finite
         self._derived: defaultdict[tuple[str, bool, Head], list[Instance]] = defaultdict(list)
@@ -59,7 +62,7 @@ class Equations:
 
     def _justify(self, equation: Equation, context: Context, known: "_Classes") -> None:
         _, _, source, target, _ = equation
-        if equation.rule == REGROUP:
+        if equation.rule == REGROUP_SUM.name:
             reducer = summed_by(source)
             demand(is_regrouping(source, target), "the two sums have different terms")
             assert reducer is not None

@@ -78,6 +78,15 @@ def peeled(move: Move, equations: Equations) -> list[Value]:
     return body.inline([known.get(i, x) for i, x in enumerate(ir.parts(shorter))])
 
 
+def is_offered(before: Block, move: Move, equations: Equations) -> bool:
+    """For a move with no checker of its own: whether its function gives the next block."""
+    demand(move.kind in equations.moves, "there is no such move; give its file with --rules")
+    loop_move, loop = equations.moves[move.kind], move.values[0]
+    demand(isinstance(loop.op, While) and loop in before.users, "it is not at a loop")
+    equations.allow(loop_move.exact, "it")
+    return any(offer.block == move.after for offer in loop_move.offers(before, loop))
+
+
 def communicates(values: Iterable[Value]) -> int:
     """The digits along which these ops, or any in their regions, exchange data."""
     mask, pending = 0, list(values)

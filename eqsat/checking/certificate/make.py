@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from eqsat.checking.certificate.model import Equation, Move
-from eqsat.ir import While
 from eqsat.search import history
 from eqsat.search.explain.prove import Proof
 
@@ -31,19 +30,14 @@ def _move(stage: history.Stage, prove: Prover) -> Move:
             return Move(stage.rule, stage.after)
         case history.Regathered():
             return Move(stage.rule, stage.after, values=stage.barriers)
-        case history.Peeled():
-            return Move(stage.rule, stage.after, values=(stage.at,))
-    known = stage.before.users
-    new = [x for x in stage.after.values if isinstance(x.op, While) and x not in known]
-    move = Move(stage.rule, stage.after, values=(stage.at, *new[:1]))
-    if isinstance(stage, history.Hoisted):
-        return move
-    induction = _move(stage.proof, prove)
-    return move._replace(
-        values=tuple(dict.fromkeys([stage.at, stage.unsummed, *new[:1]])),
-        equations=induction.equations,
-        groups=induction.groups,
-        parts=stage.parts,
-        axes=stage.axes,
-        params=stage.proof.before.params,
-    )
+        case history.Moved():
+            return Move(stage.rule, stage.after, values=tuple(dict.fromkeys([stage.at, stage.new])))
+        case history.Sunk():
+            return _move(stage.proof, prove)._replace(
+                kind=stage.rule,
+                after=stage.after,
+                values=tuple(dict.fromkeys([stage.at, stage.unsummed, stage.new])),
+                parts=stage.parts,
+                axes=stage.axes,
+                params=stage.proof.before.params,
+            )

@@ -15,6 +15,7 @@ _LOOPS = {
     "hoist_collective": loops.hoisted,
     "peel_iteration": loops.peeled,
 }
+RESERVED_KINDS = ("rewrite", "inside", "partition")  # no move of a user may have these names
 
 
 def replay(block: Block, moves: Sequence[Move], equations: Equations) -> Block:
@@ -45,11 +46,12 @@ def _check(before: Block, move: Move, equations: Equations) -> None:
             same = separate(before) == separate(after, set(move.values))
         case "inside":
             same = after == before.rewritten({move.values[0]: _inside(move, equations)})
-        case kind:
-            demand(kind in _LOOPS, "there is no such move")
+        case kind if kind in _LOOPS:
             results = _LOOPS[kind](move, equations)
             changes = dict(zip(ir.parts(move.values[0]), results, strict=True))
             same = after == before.rewritten({move.values[0]: move.values[-1], **changes})
+        case _:
+            same = loops.is_offered(before, move, equations)
     demand(same, "it does not give the program that follows it")
     return None
 

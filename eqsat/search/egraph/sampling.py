@@ -7,14 +7,8 @@ import math
 from collections import Counter, deque
 from dataclasses import dataclass
 
-from eqsat import ir
+from eqsat import ir, tuning
 from eqsat.ir import Block, Function, Value
-
-_SMALL = 2500  # values in a program that is searched whole
-_LAYERS = 2.5  # how many of the repeats to sample
-_RADIUS = 3  # how far the surroundings of values must agree for them to count as repeats
-_HUB = 12  # users of a value that links layers without being part of one
-_MARGIN = 2  # how far around a change the search may look
 
 
 @dataclass(frozen=True)
@@ -42,13 +36,13 @@ class Sample:
 def sample(function: Function, effort: float) -> Sample | None:
     """The first few repeats of each part of a function, if that is much less than all of it."""
     block = function.body
-    if len(block.values) <= _SMALL * effort:
+    if len(block.values) <= tuning.SAMPLED_FROM * effort:
         return None
     kinds = _kinds(block)
     counts = Counter(kinds.values())
     # The number of layers is how often the typical value repeats, or a multiple of that.
     layers = sorted(counts[kind] for kind in kinds.values())[len(kinds) // 4]
-    share = _LAYERS * effort / layers
+    share = tuning.SAMPLED_LAYERS * effort / layers
     if share > 0.5:
         return None
     quota = {kind: n if n < layers / 2 else math.ceil(n * share) for kind, n in counts.items()}
@@ -63,10 +57,10 @@ def sample(function: Function, effort: float) -> Sample | None:
 
 
 def _kinds(block: Block) -> dict[Value, int]:
-    """Colour refinement: number the values by their outlines and by those around them."""
+    """Number the values by their outlines and by those around them, as Weisfeiler-Leman does."""
     numbers: dict[object, int] = {}
     kinds = {value: numbers.setdefault(_outline(value), len(numbers)) for value in block.values}
-    for _ in range(_RADIUS):
+    for _ in range(tuning.REPEAT_RADIUS):
         numbers, old, kinds = {}, kinds, {}
         for value, users in block.users.items():
             key = old[value], frozenset([old[x] for x in users]), *[old[x] for x in value.args]
@@ -83,11 +77,11 @@ def _outline(value: Value) -> object:
 
 def _neighbours(block: Block, value: Value) -> list[Value]:
     users = block.users[value]
-    return [] if len(users) > _HUB or not value.shape else [*value.args, *users]
+    return [] if len(users) > tuning.HUB_USERS or not value.shape else [*value.args, *users]
 
 
 def _around(block: Block, values: set[Value]) -> set[Value]:
-    for _ in range(_MARGIN):
+    for _ in range(tuning.FOCUS_MARGIN):
         values = values.union([x for value in values for x in _neighbours(block, value)])
     return values
 
@@ -96,7 +90,7 @@ def _by_distance(block: Block) -> list[Value]:
     """Breadth first from the far end, which keeps a layer with its gradient and its update."""
     seen: dict[Value, None] = {}
     for start in block.values[len(block.params) :]:
-        queue = deque([start] * (start not in seen))
+        queue = deque([start])
         while queue:
             if (value := queue.popleft()) not in seen:
                 seen[value] = None

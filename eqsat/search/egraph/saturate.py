@@ -86,7 +86,7 @@ def saturate(
         seeders = dict.fromkeys(rule.seeds for rule in settings.rules if place)
         sown = [seed for seeder in seeders if seeder for seed in seeds_of(seeder, given)]
         seeds = [*terms.seeds, *also, *(x for x in sown if isinstance(x, Value))]
-        steps = [x for x in sown if isinstance(x, Step)]
+        steps = [x for x in sown if isinstance(x, Step) and settings.makes(x.rule)]
     with settings.phase("saturate"):
         runner = Runner(matcher, settings)
         known = dict.fromkeys(block.values)

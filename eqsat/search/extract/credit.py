@@ -1,10 +1,38 @@
 """Which rules a report names for an extracted program."""
 
 from collections import Counter
+from collections.abc import Iterable
 
-from eqsat.ir import Head, walk
+from eqsat.ir import Block, Head, Value, walk
 from eqsat.search.egraph.engine import Node
 from eqsat.search.egraph.saturate import Space
+from eqsat.search.history import Extracted, Inside, Stage
+
+
+def rules_used(stages: Iterable[Stage]) -> Counter[str]:
+    used = Counter[str]()
+    for stage in stages:
+        if isinstance(stage, Inside):
+            used += rules_used(stage.stages)
+        elif isinstance(stage, Extracted):
+            old, new = (_nodes(stage.space, block) for block in (stage.before, stage.after))
+            added = {c: node for c, node in new if (c, node) not in old}
+            kept = {(c, node.head) for c, node in new}
+            used += rules_behind(stage.space, added) | rules_removing(stage.space, kept)
+        else:
+            used.update(stage.rules)
+    return used
+
+
+def _nodes(space: Space, block: Block) -> dict[tuple[int, Node], None]:
+    table = {node: c for c, members in enumerate(space.graph.nodes) for node in members}
+    classes: dict[Value, int] = {}
+    nodes: dict[tuple[int, Node], None] = {}
+    for value in block.values:
+        node = Node(value.head, tuple([classes[x] for x in value.args]))
+        classes[value] = table[node]
+        nodes[table[node], node] = None
+    return dict.fromkeys(nodes)
 
 
 def rules_behind(space: Space, new: dict[int, Node]) -> Counter[str]:

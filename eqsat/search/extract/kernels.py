@@ -6,7 +6,6 @@ each class which node computes it and whether it is stored. A sum over e-nodes c
 would pay once for an op that several kernels recompute. Each choice is priced as whole kernels.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,14 +17,13 @@ from eqsat.ir import Block, Function, Value
 from eqsat.ir.nest import Nest, is_reduction
 from eqsat.ir.outline import is_outlined, is_scalar, outline
 from eqsat.rewrite import Numerics
-from eqsat.search import driver as algebra
-from eqsat.search.driver import CLEAR_GAIN, MEMORY_GROWTH, Outcome
 from eqsat.search.egraph.engine import Node
 from eqsat.search.egraph.saturate import Space
-from eqsat.search.extract.credit import rules_behind
 from eqsat.search.extract.extraction import extract
 from eqsat.search.history import Extracted, Fused, Stage
 from eqsat.search.settings import Settings
+from eqsat.search.state import NO_LOSS, Candidate, Search
+from eqsat.tuning import CLEAR_GAIN
 
 _WORK = 4000  # ops priced in one e-graph's local search
 
@@ -42,16 +40,17 @@ class _Priced(NamedTuple):
         return mine < theirs * (1 - gain) or (simpler and mine <= theirs)
 
 
-def optimize(function: Function, settings: Settings, memory: float | None = None) -> Outcome:
-    """Never dearer than ``function`` under the model."""
+def propose(search: Search) -> Iterator[Candidate]:
+    function, settings = search.given.function, search.settings
     given, plain = function.body, ir.dissolve(function.body)
-    found = algebra.optimize(function.with_body(plain), settings, memory)
+    without_kernels = replace(settings, target=replace(settings.target, expresses_kernels=False))
+    found = search.nested(function.with_body(plain), without_kernels)
+    before = search.cost
     with settings.phase("fuse"):
-        before = settings.price(function)
-        pricer = _Pricer(function, settings, memory or MEMORY_GROWTH * before.peak_bytes)
-        best, stages, rules = pricer(plain), list[Stage](), Counter[str]()
+        pricer = _Pricer(function, settings, max(search.memory, before.peak_bytes))
+        best, stages = pricer(plain), list[Stage]()
         if (rewritten := pricer(found.function.body)).beats(best, CLEAR_GAIN):
-            best, stages, rules = rewritten, found.stages, found.rules
+            best, stages = rewritten, list(found.stages)
         blocks = [plain, *(stage.after for stage in found.stages)]
         optima = {x.before: x.after for x in found.stages if isinstance(x, Extracted)}
         for space in found.spaces:
@@ -60,27 +59,16 @@ def optimize(function: Function, settings: Settings, memory: float | None = None
             if start in blocks and joint.beats(best, CLEAR_GAIN):
                 earlier = found.stages[: blocks.index(start)]
                 best, stages = joint, [*earlier, Extracted(start, joint.plain, space)]
-                rules = sum((_rules(x) for x in stages if isinstance(x, Extracted)), Counter[str]())
-    found.proven &= not _launches(best.kernels)  # the solver's proof says nothing about kernels
+    search.proven &= not _launches(best.kernels)  # the solver's proof says nothing about kernels
     # A program that leaves its kernels to a compiler may go on doing so.
     if not is_outlined(given) and found.after.objective < min(
         best.cost.objective, before.objective
     ):
-        return replace(found, before=before, stages=[Fused(given, plain), *found.stages])
-    if not best.beats(_Priced(plain, given, before), 1e-9) or best.cost.peak_bytes > pricer.memory:
-        return replace(
-            found, function=function, before=before, after=before, stages=[], rules=Counter()
-        )
-    stages = [Fused(given, plain), *stages, Fused(best.plain, best.kernels)]
-    moved = _launches(best.kernels) - _launches(given)
-    return replace(
-        found,
-        function=function.with_body(best.kernels),
-        before=before,
-        after=best.cost,
-        stages=[stage for stage in stages if stage.before != stage.after],
-        rules=rules + Counter({Fused.rule: len(moved)}),
-    )
+        yield search.given.then(Fused(given, plain), *found.stages, min_gain=NO_LOSS)
+    elif best.beats(_Priced(plain, given, before), 1e-9):
+        moved = _launches(best.kernels) - _launches(given)
+        fused = Fused(best.plain, best.kernels, (Fused.rule,) * len(moved))
+        yield search.given.then(Fused(given, plain), *stages, fused, min_gain=NO_LOSS)
 
 
 class _Pricer:
@@ -178,12 +166,6 @@ def _choice(space: Space, block: Block) -> dict[int, tuple[Value, Node]]:
         classes[value] = c = table[node]
         chosen.setdefault(c, (value, node))
     return chosen
-
-
-def _rules(stage: Extracted) -> Counter[str]:
-    old, new = (_choice(stage.space, block) for block in (stage.before, stage.after))
-    changed = {c: node for c, (_, node) in new.items() if c not in old or old[c][1] != node}
-    return rules_behind(stage.space, changed)
 
 
 def _collectives(block: Block) -> int:

@@ -1,19 +1,16 @@
 """The baseline: the source passes' rewrites, forward only, in their order, whatever they cost."""
 
-from collections import Counter
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 
-from eqsat import ir
-from eqsat.ir import Block, Function, Value
+from eqsat import ir, tuning
+from eqsat.ir import Block, Value
 from eqsat.ir.outline import outline
 from eqsat.rewrite import Context, Direction, Step
 from eqsat.rewrite.equation import ground
-from eqsat.search.driver import Outcome
-from eqsat.search.history import Applied, Fused, Stage
+from eqsat.search.history import Applied, Fused
 from eqsat.search.settings import Settings
-
-FIXED_POINT = "greedy passes done"
-_SWEEPS = 32  # of one pass
+from eqsat.search.state import Candidate, Proposer, Search
 
 Limit = Callable[[Value, Block], bool]
 
@@ -31,7 +28,7 @@ def _of_unit_dims(value: Value, block: Block) -> bool:
 
 
 # Each pass's rules. Where one is more general than the pass, a limit holds it back.
-_PASSES: tuple[dict[str, Limit | None], ...] = (
+_RULES: tuple[dict[str, Limit | None], ...] = (
     {  # MLIR Shard Simplify
         "fuse_reduce_scatter": None,
         "all_reduce_through": _endomorphism,
@@ -45,29 +42,44 @@ _PASSES: tuple[dict[str, Limit | None], ...] = (
 )
 
 
-def optimize(function: Function, settings: Settings) -> Outcome:
-    """Kernels, and so reduction regions, are formed last: rules do not see through them."""
+def _dissolve(search: Search) -> Iterator[Candidate]:
+    if _fuses(search.settings):
+        yield search.best.then(Fused(search.best.block, ir.dissolve(search.best.block)))
+
+
+def _run_pass(limits: dict[str, Limit | None], search: Search) -> Iterator[Candidate]:
+    settings = search.settings
     forward = {rule.name: rule.directions[0] for rule in settings.rules}
-    block = ir.dissolve(function.body)
-    stages: list[Stage] = [Fused(function.body, block)]
-    used = Counter[str]()
-    with settings.phase("greedy"):
-        for limits in _PASSES:
-            for _ in range(_SWEEPS):
-                start = block
-                for name in (name for name in limits if name in forward):
-                    if (stage := _sweep(block, forward[name], limits[name], settings)).steps:
-                        stages.append(stage)
-                        used.update(stage.rules)
-                        block = stage.after
-                if block is start:
-                    break
-        if settings.target.expresses_kernels:
-            stages.append(Fused(block, block := outline(block)))
-    before, after = (settings.price(function.with_body(x)) for x in (function.body, block))
-    stages = [x for x in stages if x.before != x.after and block != function.body]
-    done = function.with_body(block)
-    return Outcome(done, before, after, stages, rules=used, stop_reason=FIXED_POINT, proven=False)
+    for _ in range(tuning.GREEDY_SWEEPS):
+        start = search.best
+        for name in (name for name in limits if name in forward):
+            with settings.phase("greedy"):
+                stage = _sweep(search.best.block, forward[name], limits[name], settings)
+            if stage.steps:
+                yield search.best.then(stage)
+        if search.best is start:
+            return
+
+
+def _outline(search: Search) -> Iterator[Candidate]:
+    if _fuses(search.settings):
+        plain = search.best.block
+        with search.settings.phase("greedy"):
+            kernels = outline(plain)
+        new = [x for x in kernels.values if ir.is_kernel(x) and x not in search.given.block.users]
+        yield search.best.then(Fused(plain, kernels, (Fused.rule,) * len(new)))
+
+
+def _fuses(settings: Settings) -> bool:
+    return any(rule.name == Fused.rule for rule in settings.rules)
+
+
+# Kernels, and so reduction regions, are formed last: rules do not see through them.
+PASSES: tuple[Proposer, ...] = (
+    _dissolve,
+    *(functools.partial(_run_pass, limits) for limits in _RULES),
+    _outline,
+)
 
 
 def _sweep(block: Block, direction: Direction, limit: Limit | None, settings: Settings) -> Applied:

@@ -1,11 +1,15 @@
 """Gathering a tensor again for a late user, instead of holding it since an early one."""
 
-from collections.abc import Sequence
+import bisect
+import functools
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from eqsat import ir
 from eqsat.ir import Block, Value
 from eqsat.search.history import Regathered
+from eqsat.search.state import Candidate, Search
 
 _VIEWS = (ir.Convert, ir.Transpose, ir.Reshape)
 
@@ -16,6 +20,41 @@ class Use(NamedTuple):
     user: Value
     gathered: int
     trigger: int
+
+
+def fewest_within(search: Search, start: Candidate, limit: float) -> Candidate:
+    """``start`` with the fewest new gathers that meet the limit, or that come closest to it."""
+    uses = _allowed_uses(search, start)
+
+    @functools.cache
+    def peak(count: int) -> int:
+        return search.cost_of(_with_gathers(search, start, uses[:count]).function).peak_bytes
+
+    if peak(0) <= limit:
+        return start
+    goal = max(limit, min(peak(0), peak(len(uses))))
+    count = 0
+    if peak(0) > goal:
+        count = bisect.bisect(range(len(uses)), False, key=lambda count: peak(count) <= goal)
+    return _with_gathers(search, start, uses[:count])
+
+
+def in_steps(search: Search, start: Candidate, steps: int) -> Iterator[Candidate]:
+    """``start`` with ever more new gathers, from none to all."""
+    uses = _allowed_uses(search, start)
+    for count in sorted({math.ceil(len(uses) * i / steps) for i in range(steps + 1)}):
+        yield _with_gathers(search, start, uses[:count])
+
+
+def _allowed_uses(search: Search, start: Candidate) -> list[Use]:
+    settings = search.settings
+    allowed = settings.target.expresses_barriers and settings.makes(Regathered.rule)
+    return late_uses(start.block) if allowed else []
+
+
+def _with_gathers(search: Search, start: Candidate, uses: Sequence[Use]) -> Candidate:
+    with search.settings.phase("regather"):
+        return start.then(regather(start.block, uses))
 
 
 def late_uses(block: Block) -> list[Use]:
