@@ -62,13 +62,13 @@ def undo_convert(x: Tensor, wide: DType, narrow: DType) -> Equal:
     return Equal(convert(convert(x, wide), narrow), x, when=wide.holds(x.dtype))
 
 
-@rule(forward=WRITTEN, backward=WRITTEN)
+@rule(forward=WRITTEN)
 def compose_reshapes(x: Tensor, middle: Shape, shape: Shape) -> Equal:
     """Two reshapes are one."""
     return Equal(reshape(reshape(x, middle), shape), reshape(x, shape))
 
 
-@rule(forward=WRITTEN, backward=WRITTEN)
+@rule(forward=WRITTEN)
 def compose_transposes(f: Transpose, g: Transpose, x: Tensor) -> Equal:
     """Two transposes are one."""
     return Equal(g(f(x)), Transpose(_after(f, g))(x))

@@ -17,7 +17,7 @@ from eqsat.ir import (
     reshape,
     transpose,
 )
-from eqsat.rewrite import RESTATED, WRITTEN, Dim, Equal, Tensor, computed, rule
+from eqsat.rewrite import RESTATED, Dim, Equal, Tensor, computed, rule
 from eqsat.rules.collectives import stackable
 
 
@@ -47,7 +47,7 @@ def fold_reduce_scatter(x: Tensor, a: Axes, b: Axes, kind: Reducer, d: Dim) -> E
     return Equal(twice, reduce_scatter(x, a + b, d, kind), exact=not x.dtype.is_float)
 
 
-@rule(forward=RESTATED, backward=WRITTEN)
+@rule(forward=RESTATED)
 def gather_two_dims(x: Tensor, a: Axes, b: Axes, d: Dim, e: Dim) -> Equal:
     """Gathers on two dimensions are one gather of blocks, which each rank then puts in place."""
     twice = all_gather(all_gather(x, a, d), b, e)
@@ -55,7 +55,7 @@ def gather_two_dims(x: Tensor, a: Axes, b: Axes, d: Dim, e: Dim) -> Equal:
     return Equal(twice, _placed(blocks, (a + b).sorted(), a, d, b, e), worth=d != e)
 
 
-@rule(forward=RESTATED, backward=WRITTEN)
+@rule(forward=RESTATED)
 def fold_all_to_all(x: Tensor, a: Axes, b: Axes, split: Dim, d: Dim, e: Dim) -> Equal:
     """Two all_to_alls that split one dimension are one, whose blocks are then put in place."""
     twice = all_to_all(all_to_all(x, a, split, d), b, split, e)
@@ -63,7 +63,7 @@ def fold_all_to_all(x: Tensor, a: Axes, b: Axes, split: Dim, d: Dim, e: Dim) -> 
     return Equal(twice, _placed(blocks, a + b, a, d, b, e), when=split not in (d, e))
 
 
-@rule(forward=RESTATED, backward=WRITTEN)
+@rule(forward=RESTATED)
 def scatter_two_dims(x: Tensor, a: Axes, b: Axes, kind: Reducer, d: Dim, e: Dim) -> Equal:
     """Scatters on two dimensions are one scatter of blocks."""
     twice = reduce_scatter(reduce_scatter(x, a, d, kind), b, e, kind)

@@ -29,7 +29,6 @@ from eqsat.rewrite import (
     ALWAYS,
     GROUPED,
     RESTATED,
-    WRITTEN,
     Equal,
     Local,
     Tensor,
@@ -71,7 +70,7 @@ def permute_in_place(x: Tensor, axes: Axes, pairs: Pairs) -> Equal:
     return Equal(collective_permute(x, axes, pairs), x, when=_is_identity(axes, pairs))
 
 
-@rule(forward=RESTATED, backward=WRITTEN)
+@rule(forward=RESTATED)
 def compose_permutes(x: Tensor, a: Axes, first: Pairs, b: Axes, second: Pairs) -> Equal:
     """Two permutes are one."""
     both = (a + (b - a)).sorted()

@@ -70,8 +70,9 @@ def _lines(report: "Report", width: int) -> Iterator[str]:
     ways = [f"{report.tested[way]} {way}" for way in ("forward", "backward") if report.tested[way]]
     counts = f"{ways[0]}, the way back only on those" if len(ways) == 1 else ", ".join(ways)
     proofs = f"; {report.proofs} proofs" if report.proofs else ""
+    seeds = "" if report.seeds is None else f"; {report.seeds or 'no'} seeds"
     on_xla = f"; {report.on_xla or 'none'} on XLA"
-    yield f"{report.name:{width}}  {report.label:24}  {counts}{on_xla}{proofs}"
+    yield f"{report.name:{width}}  {report.label:24}  {counts}{on_xla}{proofs}{seeds}"
     for guard, why in report.guards.items():
         if why is None:
             yield f"    no counterexample was found without the guard {guard}"

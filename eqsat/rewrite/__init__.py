@@ -18,7 +18,7 @@ from eqsat.rewrite.floats import keeps_nan
 from eqsat.rewrite.move import LoopMove, Move, loop_move
 from eqsat.rewrite.picks import Chosen, Picked
 from eqsat.rewrite.rule import Direction, Numerics, Rule, Trigger, rule
-from eqsat.rewrite.seeds import Given, Regrouping
+from eqsat.rewrite.seeds import Given, Regrouping, each_value
 from eqsat.rewrite.trace import computed, each, variables
 
 ALWAYS, NEARBY, NEVER = Trigger.ALWAYS, Trigger.NEARBY, Trigger.NEVER
@@ -61,6 +61,7 @@ __all__ = [
     "Trigger",
     "computed",
     "each",
+    "each_value",
     "few_terms",
     "finite",
     "keeps_nan",

@@ -71,5 +71,10 @@ def candidates(
     return []
 
 
+def has_candidates(annotation: Any) -> bool:
+    """Whether ``candidates`` has values to try for a parameter that a match does not show."""
+    return annotation in (Dim, Reducer, Axes) or _is_family(annotation)
+
+
 def _is_family(annotation: Any) -> bool:
     return isinstance(annotation, type) and issubclass(annotation, Family)

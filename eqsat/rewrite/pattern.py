@@ -38,6 +38,13 @@ class Pattern:
     def depth(self) -> int:
         return 1 + max((p.depth for p in self.inner), default=0)
 
+    @property
+    def shown(self) -> set[str]:
+        """The parameters of which a match tells what they are."""
+        paths = (path(x) for x in _unknowns(tuple(vars(self.op).values())))
+        names = {x for x in (*self.operands, self.rest) if isinstance(x, str)}
+        return names.union(*(x for x in paths if len(x) == 1), *(p.shown for p in self.inner))
+
     def matches(
         self, node: Node, below: Callable[[Node, int], Iterable[Node]]
     ) -> Iterator[tuple[Head, ...]]:
@@ -78,6 +85,13 @@ class Pattern:
             types = head.operands[len(self.operands) :]
             agrees = agrees and seen.setdefault((self.rest,), types) == types
         return agrees and (self.among is None or self.among.observe(heads, seen))
+
+
+def _unknowns(traced: object) -> Iterator[Unknown]:
+    if isinstance(traced, Unknown):
+        yield traced
+    elif isinstance(traced, tuple):
+        yield from (unknown for part in traced for unknown in _unknowns(part))
 
 
 def _note(traced: object, actual: Any, seen: Seen) -> bool:

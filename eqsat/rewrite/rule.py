@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, get_type_hints, overload
 
 from eqsat.errors import EqsatError, IllTyped
-from eqsat.ir import Head, Op, Param, Reducing, Value, walk
+from eqsat.ir import Collective, Head, Op, Param, Reducing, Value, walk
 from eqsat.rewrite import domains
 from eqsat.rewrite.domains import Context, Tensor, Tensors
 from eqsat.rewrite.equation import Equal, Instance, Known, Replicated
@@ -59,6 +59,12 @@ class Rule:
         self.summary = " ".join((function.__doc__ or "").split())
         self._triggers = forward, backward
 
+    @property
+    def place(self) -> str:
+        """How an error about the rule starts."""
+        code = self.function.__code__
+        return f"{code.co_filename}:{code.co_firstlineno}: rule {self.name}"
+
     @functools.cached_property
     def parameters(self) -> dict[str, Any]:
         """Each parameter's annotation."""
@@ -73,6 +79,12 @@ class Rule:
     @functools.cached_property
     def directions(self) -> tuple["Direction", "Direction"]:
         """Left to right, and right to left. Raises ``EqsatError`` for a malformed rule."""
+        for trigger in self._triggers:
+            if trigger is not None and not isinstance(trigger, Trigger):
+                names = ", ".join(Trigger.__members__)
+                raise EqsatError(f"{self.place}: {trigger!r} is no trigger; import one of {names}")
+        if self.seeds is not None and not callable(self.seeds):
+            raise EqsatError(f"{self.place}: seeds= must be a function that yields terms")
         (_, lhs, rhs), (forward, backward) = self._traced, self._triggers
         return Direction.of(self, True, lhs, rhs, forward), Direction.of(
             self, False, rhs, lhs, backward
@@ -91,11 +103,9 @@ class Rule:
             names = {x: name for name, x in named.items() if isinstance(x, Value)}
             return equal, pattern_of(equal.lhs, names, admits), pattern_of(equal.rhs, names, admits)
         except Exception as problem:
-            code = self.function.__code__
             raise EqsatError(
-                f"{code.co_filename}:{code.co_firstlineno}: rule {self.name} must annotate each"
-                " parameter, return Equal, and leave work on real shapes to @computed helpers"
-                f" ({type(problem).__name__}: {problem})"
+                f"{self.place} must annotate each parameter, return Equal, and leave work on real"
+                f" shapes to @computed helpers ({type(problem).__name__}: {problem})"
             ) from None
 
     def __repr__(self) -> str:
@@ -114,14 +124,18 @@ class Direction:
     def of(
         cls, rule: Rule, forward: bool, source: object, target: object, trigger: Trigger | None
     ) -> "Direction":
-        if isinstance(source, str):
-            return cls(rule, forward, None, trigger or Trigger.NEVER, source)
-        if not isinstance(source, Pattern):
-            return cls(rule, forward, None, Trigger.NEVER)
+        pattern = source if isinstance(source, Pattern) else None
+        variable = source if isinstance(source, str) else None
+        obstacle = _obstacle(rule, pattern, variable, trigger)
+        if trigger and obstacle:
+            keyword, side = ("forward", "left") if forward else ("backward", "right")
+            raise EqsatError(
+                f"{rule.place}: {keyword}={trigger.name} cannot be honoured, as the {side} side"
+                f" {obstacle}. Leave {keyword}= out, and offer the other side with seeds="
+            )
         if trigger is None:
-            shrinks = source.size > target.size if isinstance(target, Pattern) else target
-            trigger = Trigger.RESTATED | (Trigger.ALWAYS if shrinks else Trigger.NEARBY)
-        return cls(rule, forward, source, trigger)
+            trigger = _default(pattern, target) if pattern and not obstacle else Trigger.NEVER
+        return cls(rule, forward, pattern, trigger, variable)
 
     def matches(
         self, node: Node, below: Callable[[Node, int], Iterable[Node]]
@@ -228,6 +242,27 @@ def rule(
         needs_kernels=needs_kernels,
     )
     return make if function is None else make(function)
+
+
+def _default(source: Pattern, target: object) -> Trigger:
+    shrinks = source.size > target.size if isinstance(target, Pattern) else target is not None
+    return Trigger.RESTATED | (Trigger.ALWAYS if shrinks else Trigger.NEARBY)
+
+
+def _obstacle(
+    rule: Rule, pattern: Pattern | None, variable: str | None, trigger: Trigger | None
+) -> str | None:
+    """What is wrong with a source from which no match would ever lead to an instance."""
+    if pattern is None and variable is None:
+        return "is made by a @computed helper or is a constant, so there is nothing to match"
+    shown = pattern.shown if pattern else {variable}
+    for name, annotation in rule.parameters.items():
+        if name not in shown and not domains.has_candidates(annotation):
+            return f"does not show what {name} is"
+    is_collective = pattern and any(issubclass(kind, Collective) for kind in pattern.classes)
+    if trigger and trigger & Trigger.GROUPED and not is_collective:
+        return "is no collective"
+    return None
 
 
 def travels(values: Iterable[Value]) -> bool:

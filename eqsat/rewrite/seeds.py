@@ -1,7 +1,10 @@
 """Seeds: terms that a rule asks to have in the e-graph, because no match would make them."""
 
+import functools
+import inspect
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -36,6 +39,22 @@ class Regrouping(NamedTuple):
 
 # A seed is only a term, and rules decide what it equals, so a poor one cannot make a result wrong.
 Seeder: TypeAlias = Callable[[Given], Iterable[Value | Regrouping]]
+
+
+def each_value(offer: Callable[[Value, Given], Iterable[Value | Regrouping]]) -> Seeder:
+    """Make a seeder of a generator that is given one tensor of the program at a time.
+
+    Where it makes an ill-typed term, that tensor's remaining seeds are skipped.
+    """
+
+    @functools.wraps(offer)
+    def seeder(given: Given) -> Iterator[Value | Regrouping]:
+        for value in given.values:
+            if value.type.is_tensor:
+                with suppress(IllTyped):
+                    yield from offer(value, given)
+
+    return seeder
 
 
 def seeds_of(seeder: Seeder, given: Given) -> Iterator[Value | Step]:
@@ -84,20 +103,18 @@ def _checked(seed: object, given: Given, known: set[Value]) -> Value:
 
 def _place(seeder: Seeder, seeds: object, problem: BaseException) -> str:
     """The seeder's line that raised, or else the one that yielded last, or else its first."""
-    code = getattr(seeder, "__code__", None)
-    frames = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(problem.__traceback__)]
-    if code is None:  # some other callable
-        return f"{':'.join(map(str, frames[-1]))}: seeder {type(seeder).__name__}"
-    lines = [line for file, line in frames if file == code.co_filename]
-    if not lines and (paused := getattr(seeds, "gi_frame", None)):
-        lines = [paused.f_lineno]
-    return (
-        f"{code.co_filename}:{lines[-1] if lines else code.co_firstlineno}: seeder {code.co_name}"
-    )
+    frames = list(traceback.walk_tb(problem.__traceback__))
+    code = getattr(inspect.unwrap(seeder), "__code__", frames[-1][0].f_code)
+    while inspect.isgenerator(seeds) and seeds.gi_frame:
+        frames.append((seeds.gi_frame, seeds.gi_frame.f_lineno))
+        seeds = seeds.gi_yieldfrom
+    lines = [line for frame, line in frames if frame.f_code.co_filename == code.co_filename]
+    line = lines[-1] if lines else code.co_firstlineno
+    return f"{code.co_filename}:{line}: seeder {code.co_name}"
 
 
 def _cause(problem: BaseException) -> str:
     if isinstance(problem, IllTyped):
-        return f"{problem}; to skip such a seed, yield it under `with suppress(IllTyped):`"
+        return f"{problem}; to skip such seeds, use @each_value or `with suppress(IllTyped):`"
     kind = "" if isinstance(problem, EqsatError) else f"{type(problem).__name__}: "
     return f"{kind}{problem}"

@@ -20,9 +20,11 @@ from eqsat.checking.soundness.claims import Source
 from eqsat.checking.soundness.refute import Case, Counterexample, other_values, refute
 from eqsat.checking.soundness.symbolic import prove
 from eqsat.checking.statement import Statement, statement
-from eqsat.errors import Unsupported
-from eqsat.rewrite import Direction, Equal, Known, Replicated, Rule
+from eqsat.errors import EqsatError, Unsupported
+from eqsat.formats import eqs
+from eqsat.rewrite import Direction, Equal, Given, Known, Replicated, Rule
 from eqsat.rewrite.facts import Fact
+from eqsat.rewrite.seeds import Seeder, seeds_of
 
 PROVED, BOUNDED, TESTED, FAILED = "proved", "proved for bounded sizes", "tested", "FAILED"
 
@@ -49,6 +51,7 @@ class Report:
     tested: Counter[str] = field(default_factory=Counter)
     on_xla: int = 0  # instances that also ran there
     proofs: int = 0
+    seeds: int | None = None  # that its seeder gave for random programs, if it has one
     guards: dict[str, str | None] = field(default_factory=dict)  # what goes wrong without each
     failure: str | None = None
     counterexample: str | None = None  # as .eqs
@@ -81,11 +84,13 @@ def verify_rule(
         verifier.run_tests(examples)
         if not verifier.report.tested:
             return verifier.report.fail("it never fires: no term fits a side and meets the guards")
-        if xla:
+        if rule.seeds:
+            verifier.try_seeder(rule.seeds, examples)
+        if xla and verifier.report:
             verifier.run_on_xla(math.ceil(examples / _XLA_SHARE))
-        if proofs:
+        if proofs and verifier.report:
             verifier.prove()
-        if guards:
+        if guards and verifier.report:
             verifier.justify(statement(rule))
     return verifier.report
 
@@ -126,6 +131,20 @@ class _Verifier:
         for source in self.sources:
             self.explore(source, examples)
         self.sample(_RARE_DRAWS, examples)
+
+    def try_seeder(self, seeder: Seeder, count: int) -> None:
+        """Seeds cannot be false, but a seeder can fail. Each side of an instance is a program."""
+        self.report.seeds = 0
+        for case, s in itertools.islice(self.cases(_RARE_DRAWS), count):
+            for result in case.block.results:
+                function = ir.Function("main", s.mesh, ir.Block(case.block.params, (result,)))
+                values, groups = function.body.values, tuple(dict.fromkeys(s.groups))
+                given = Given(function, values, values, {}, groups, effort=1, reassociates=True)
+                try:
+                    self.report.seeds += len(list(seeds_of(seeder, given)))
+                except EqsatError as problem:
+                    self.report.fail(str(problem), eqs.text([function]))
+                    return
 
     def run_on_xla(self, count: int) -> None:
         cases = self.xla_cases(count)
