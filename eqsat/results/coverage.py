@@ -23,13 +23,11 @@ def coverage(program: Program) -> Coverage:
 
 def notes(program: Program) -> tuple[str, ...]:
     """What could not be optimized, and why."""
+    if not program.functions:
+        return tuple(program.notes) or ("it has no function that eqsat reads",)
     if unpriced := ", ".join(_unpriced(program)):
         return (*program.notes, f"the work of {unpriced} has no price here", PART_ONLY)
-    if coverage(program) == "part":
-        return (*program.notes, PART_ONLY)
-    if coverage(program) == "none" and not program.notes:
-        return ("it has no function that eqsat reads",)
-    return tuple(program.notes)
+    return tuple(program.notes) if program.whole else (*program.notes, PART_ONLY)
 
 
 def require_read(program: Program, consequence: str) -> None:

@@ -75,7 +75,8 @@ def finished(filled: str, format: str) -> Any:
 
 @worker.isolated
 def _printed(filled: str, format: str, located: bool) -> str:
-    return str(finished(filled, format).operation.get_asm(enable_debug_info=located))
+    module = finished(filled, format).operation
+    return str(module.get_asm(enable_debug_info=located, assume_verified=True))
 
 
 @worker.isolated
