@@ -69,7 +69,7 @@ def regroup(given):
 
 @pytest.mark.parametrize(("numerics", "changed"), [("reassociate", True), ("exact", False)])
 def test_a_users_regrouping_is_used_where_the_numerics_allow(numerics, changed):
-    rules = seeded_by(regroup)
+    rules = [*eqsat.choose_rules(only=["regroup_sum"]), *seeded_by(regroup)]
     first, second = eqsat.optimize(SUM, rules=rules, numerics=numerics).program.main.body.results
     assert (first is second) == changed
 
