@@ -6,6 +6,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import networkx as nx
 import pytest
 
 import eqsat
@@ -80,3 +81,11 @@ def test_a_command_does_not_wait_for_libraries_that_it_does_not_need(arguments, 
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "eqsat.cli" in imported and not imported & unneeded
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    """The import linter compares siblings, and so misses a circle through an ``__init__.py``."""
+    modules = pytest.importorskip("grimp").build_graph("eqsat", cache_dir=None)
+    imports = nx.DiGraph({x: modules.find_modules_directly_imported_by(x) for x in modules.modules})
+    assert imports.has_edge("eqsat.ir.block", "eqsat.ir.value")
+    assert [sorted(x) for x in nx.strongly_connected_components(imports) if len(x) > 1] == []
