@@ -62,3 +62,31 @@ FRONT_STEPS = 4  # amounts of gathering again that a front of time against memor
 
 
 # Prices
+
+# The trips of a loop that does not count them: enough that its body outweighs what surrounds it.
+UNKNOWN_TRIPS = 8
+# The guess at XLA's fusion lets at most so many kernels recompute one op.
+MAX_COPIES = 8
+# It expects a value to be stored if it is computed from more tensors than this, which keeps the
+# guess linear in time, or if it has several users and reads this many times its own size.
+MAX_SOURCES = 8
+SHARED_READS = 3
+# XLA holds back products to hide the last collectives of at least this size. Holding back this
+# many comes closest to its peaks.
+WORTH_HIDING_BYTES = 1 << 20
+HELD_BACK_PRODUCTS = 4
+# Of the small reductions that follow a gather, the share expected not to join a user's kernel.
+OWN_KERNELS = 0.5
+
+# The additive estimate charges a fusible op this share of a kernel of its own: fusion sometimes
+# fails, and ties must break towards fewer ops. One that reads nothing costs fewer launches still.
+UNFUSED = 0.05
+GENERATED_LAUNCHES = 0.01
+# The share of a fused operand that a reduction reads, since its kernel reads that one's inputs too.
+READ_AGAIN = 0.25
+# The share of its result that a collective pays for users which take that result to be fused.
+UNPAID_READ = 0.5
+# A new op must beat the input's by this share, and by this much of a launch, so that differences
+# within the estimate's error change nothing.
+NEW_OP_SHARE = 0.002
+NEW_OP_LAUNCHES = 0.05

@@ -6,7 +6,9 @@ import pytest
 import eqsat
 from eqsat.api.vs_xla import compiled
 from eqsat.cli import main
-from eqsat.cost import Kernel, Transfer, scheduled
+from eqsat.cost import Kernel, Transfer
+from eqsat.cost.compiled import Instruction
+from eqsat.cost.compiled import work as launched
 from eqsat.costmodels import Ring
 from eqsat.errors import Unsupported
 
@@ -22,8 +24,8 @@ def main(a: f32[64, 32], b: f32[32, 16]) {
 
 def work(**computations):
     """Instructions are (name, opcode, operands, text)."""
-    bodies = {k: [scheduled.Instruction(*x) for x in body] for k, body in computations.items()}
-    return scheduled.work(bodies, "main", 8, Ring())
+    bodies = {k: [Instruction(*x) for x in body] for k, body in computations.items()}
+    return launched(bodies, "main", eqsat.Mesh.of(x=2, y=4), Ring())
 
 
 def test_the_report_gives_both_programs_after_xla(capsys):
@@ -59,7 +61,7 @@ def test_a_loop_counts_its_trips_and_an_asynchronous_pair_counts_once():
         ],
         main=[("w", "while", ["a"], loop)],
     )
-    assert found == {Transfer(eqsat.ir.AllGather(eqsat.Mesh.of(x=2, y=4)["x"], 0), 64): 5}
+    assert found == {Transfer(eqsat.ir.AllGather(eqsat.Mesh.of(x=2, y=4)["x"], 0), 64, ("x",)): 5}
 
 
 def test_a_fusion_is_one_kernel_that_reads_only_the_window_that_it_slices():

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from eqsat.api.result import Result
 from eqsat.backends import xla
-from eqsat.cost import Cost, CostModel, scheduled
+from eqsat.cost import Cost, CostModel
+from eqsat.cost.compiled import Instruction, serial, work
 from eqsat.cost.price import cost_of
-from eqsat.costmodels import Ring
 from eqsat.errors import Unsupported
 from eqsat.formats import worker
 from eqsat.formats.convert import convert
@@ -63,13 +63,13 @@ def compiled(program: Program, model: CostModel) -> Compiled:
         text = xla.module(program.main.body, program.main.mesh.size, xla.surroundings(program))
     stated = dict(re.findall(r"mhlo\.num_(\w+) = (\d+)", text))
     partitions, replicas = (int(stated.get(key, 1)) for key in ("partitions", "replicas"))
-    per_node = model.hardware.ranks_per_node if isinstance(model, Ring) else 8
+    per_node = model.hardware.ranks_per_node
     try:
         answer = worker.call("schedule", text, partitions, replicas, per_node, lane="compile")
     except Unsupported as why:
         cause = str(why).partition("\n")[0][:_LONGEST_CAUSE]
         raise Unsupported(f"XLA cannot compile it: {cause}") from None
     computations, entry, peak, device, seconds = answer
-    bodies = {name: [scheduled.Instruction(*x) for x in body] for name, body in computations}
-    work = scheduled.work(bodies, entry, partitions * replicas, model)
-    return Compiled(cost_of(work, model, peak), f"{partitions * replicas} x {device}", seconds)
+    bodies = {name: [Instruction(*x) for x in body] for name, body in computations}
+    schedule = serial(work(bodies, entry, program.main.mesh, model), model)
+    return Compiled(cost_of(schedule, model, peak), f"{partitions * replicas} x {device}", seconds)

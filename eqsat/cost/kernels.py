@@ -1,23 +1,21 @@
 """Which ops share a kernel. Where a program does not say, the guess follows XLA's GPU pipeline."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from eqsat import ir
-from eqsat.cost.model import Kernel
-from eqsat.ir import Block, Head, Value
-from eqsat.ir.nest import Nest
+from networkx.utils import UnionFind
 
-PARTIAL_READS = (ir.Slice, ir.DynamicSlice, ir.Take, ir.AllSlice)
-_NO_KERNEL = (ir.Param, ir.Get, ir.While, ir.Case, ir.Collective, ir.Batch, ir.Retype, ir.Load)
-_VIEWS = (ir.Reshape, ir.Bitcast, ir.Broadcast, ir.Transpose)
-_FUSES_PRODUCERS = (ir.Reduction, ir.DynamicUpdateSlice, ir.ScatterAdd)
-_PROLOGUE = (ir.Transpose, ir.Reshape, ir.Slice, ir.Broadcast, ir.Convert, ir.Constant)
-_EPILOGUE = (*_PROLOGUE, ir.Add, ir.Subtract, ir.Multiply, ir.Negate, ir.Maximum, ir.Select)
-_IN_PLACE = (ir.Elementwise, ir.Generated, ir.Shaped, ir.Reduce, ir.Load, ir.Store, ir.RankTable)
+from eqsat import ir
+from eqsat.cost import traits
+from eqsat.cost.traits import is_view, needs_kernel
+from eqsat.cost.work import Kernel
+from eqsat.ir import Block, Value
+from eqsat.ir.nest import Nest
+from eqsat.ir.order import depth_first
+from eqsat.tuning import MAX_COPIES, MAX_SOURCES, SHARED_READS
+
 _MAX_ROW = 16384  # elements that a kernel can hold while it reduces them and uses the result
-_MAX_COPIES = 8  # kernels that may compute one op
-_MAX_SOURCES = 8  # beyond so many, a value's inputs are taken to be as large as itself
 
 
 @dataclass(eq=False)
@@ -43,7 +41,9 @@ class Fusion:
 
     @property
     def work(self) -> Kernel:
-        traffic = sum(self.reads.values()) + sum([written(x.head) for x in self.results])
+        traffic = sum(self.reads.values()) + sum(
+            [traits.written_bytes(x.head) for x in self.results]
+        )
         return Kernel(traffic, self.flops, self.matrix_flops, self.matrix_bits)
 
     @property
@@ -58,6 +58,12 @@ class Fusion:
         alike = [x for x in self.reads if all(x.type is type for type in types)]
         return [x for x in alike if self.matrix_flops or not isinstance(x.op, ir.Dot)]
 
+    def gain_as_epilogue(self, product: "Fusion") -> tuple[float, ...]:
+        """Ranks products, whatever their order: the one with most arithmetic hides most traffic."""
+        work = product.work
+        shared = sum(size for x, size in product.reads.items() if x in self.reads)
+        return work.matrix_flops * work.matrix_bits / max(1, work.bytes), work.matrix_flops, shared
+
     def absorb(self, other: "Fusion") -> None:
         self.results += other.results
         self.flops += other.flops
@@ -66,42 +72,18 @@ class Fusion:
             self.reads[x] = max(size, self.reads.get(x, 0))
 
 
-def written(head: Head) -> int:
-    """An update in place writes only its window."""
-    return (head.operands[1] if isinstance(head.op, ir.DynamicUpdateSlice) else head.type).bytes
-
-
-def is_view(value: Value) -> bool:
-    """Whether a value is its operand's bytes under another type."""
-    op = value.op
-    if not isinstance(op, _VIEWS) or value.type.bytes != value.args[0].type.bytes:
-        return False
-    moved = [d for d in getattr(op, "permutation", ()) if value.args[0].shape[d] != 1]
-    return moved == sorted(moved)
-
-
 def fuse(block: Block) -> tuple[list[Value], list[Fusion]]:
     """The values that are in memory, operands first, and the kernels that write them."""
     stored = _stored(block)
     kept = [x for x in block.values if x in stored]
-    fusions = [_body(x, stored) for x in kept if not is_free(x)]
-    readers = Counter([x for fusion in fusions for x in fusion.reads])
-    readers.update([x for value in kept if is_free(value) for x in value.args])
-    readers.update(block.roots)
-    fusions = _with_epilogues(fusions, readers)
-    return kept, _with_siblings(kept, fusions, readers)
-
-
-def is_free(value: Value) -> bool:
-    """Whether a stored value needs no kernel of its own."""
-    op = value.op
-    if isinstance(op, ir.Empty) or (isinstance(op, ir.Extent) and not value.shape):
-        return True
-    if isinstance(op, ir.Opaque) and not op.effectful and not op.regions:
-        return all(x.foreign and not x.foreign.startswith("tensor") for x in op.results)
-    if isinstance(op, ir.Constant):
-        return not op.is_splat or value.type.elements == 1
-    return isinstance(op, _NO_KERNEL) or type(op) is ir.Barrier or is_view(value)
+    fusions, readers = [], Counter(block.roots)
+    for value in kept:
+        if needs_kernel(value.head):
+            fusions.append(_as_written(value) if ir.is_kernel(value) else _body(value, stored))
+            readers.update(fusions[-1].reads.keys())
+        else:
+            readers.update(value.args)
+    return kept, _with_siblings(kept, _with_epilogues(fusions, readers), readers)
 
 
 def _stored(block: Block) -> set[Value]:
@@ -109,131 +91,139 @@ def _stored(block: Block) -> set[Value]:
 
     A producer joins all of its consumers, and is recomputed in each, unless that moves more bytes.
     """
-    cost = _recomputation(block)
+    reads = _recomputation(block)
     stored = set(block.roots)
     kernels: dict[Value, set[Value]] = {}  # the roots of those that would compute each value
     spread: dict[Value, int] = {}  # the elements of a broadcast through which a value is used
     for value in reversed(block.values):
-        op, into = value.op, kernels.pop(value, None) or set()
-        if not into and value not in stored:
-            continue
-        if value not in stored and not _joins(value, len(into), cost[value], spread.get(value)):
+        op, into = value.op, kernels.pop(value, None)
+        if into and value not in stored and _joins(value, len(into), reads[value], spread):
+            if value in spread or (isinstance(op, ir.Broadcast) and not is_view(value.head)):
+                for x in value.args:
+                    spread[x] = max(spread.get(x, 0), spread.get(value, value.type.elements))
+        elif into or value in stored:
             stored.add(value)
-        if value in stored:
             into = {value}
-            if ir.is_kernel(value):
-                stored.update(_loaded(value))
-                continue
-            if isinstance(op, ir.Bilinear):
-                stored.update([_behind_prologue(x) for x in value.args])
-                continue
-            if is_free(value) or not (op.fusible or isinstance(op, _FUSES_PRODUCERS)):
-                stored.update(value.args)
+            if (operands := _stored_operands(value)) is not None:
+                stored.update(operands)
                 continue
             if isinstance(op, ir.DynamicUpdateSlice):
                 stored.add(value.args[0])
-        elif (isinstance(op, ir.Broadcast) and not is_view(value)) or value in spread:
-            spread.update(dict.fromkeys(value.args, spread.get(value, value.type.elements)))
+        else:
+            continue
         for x in value.args:
-            if x in kernels:
-                kernels[x].update(into)
-            else:
-                kernels[x] = set(into)
+            kernels[x] = kernels[x] | into if x in kernels else into
     return stored
 
 
-def _joins(value: Value, copies: int, reads: int, spread: int | None) -> bool:
+def _stored_operands(value: Value) -> Sequence[Value] | None:
+    """What a stored value needs in memory, or None if its kernel can compute its operands."""
+    op = value.op
+    if ir.is_kernel(value):
+        return _inputs(value)
+    if isinstance(op, ir.Bilinear):
+        return [_behind_prologue(x) for x in value.args]
+    if needs_kernel(value.head) and (op.fusible or isinstance(op, traits.FUSES_OPERANDS)):
+        return None
+    return value.args
+
+
+def _joins(value: Value, copies: int, reads: int, spread: dict[Value, int]) -> bool:
+    """Whether each of so many kernels computes a value for itself, reading so many bytes."""
     op = value.op
     if isinstance(op, ir.Reduce):
         operand = value.args[0].type
         row = operand.rank - 1 in op.dims and operand.elements <= _MAX_ROW * value.type.elements
-        return copies == 1 and (spread is None or (row and spread == operand.elements))
+        return copies == 1 and (value not in spread or (row and spread[value] == operand.elements))
     if not op.fusible:
         return False
     if copies == 1 or not value.args:
         return True
-    return copies <= _MAX_COPIES and copies * reads <= reads + (copies + 1) * value.type.bytes
+    return copies <= MAX_COPIES and copies * reads <= reads + (copies + 1) * value.type.bytes
 
 
 def _recomputation(block: Block) -> dict[Value, int]:
     """The bytes read to compute each value from what is likely to be in memory."""
-    users, cost = block.users, {}
+    users, reads = block.users, {}
     sources: dict[Value, dict[Value, int]] = {}
     for value in block.values:
         op, own = value.op, value.type.bytes
         found: dict[Value, int] = {}
-        if op.fusible and not isinstance(op, PARTIAL_READS):
+        if op.fusible and not isinstance(op, traits.PARTIAL_READS):
             for x in value.args:
                 found.update(sources[x])
         else:
             found[value] = own
-        cost[value] = total = sum(found.values())
-        if len(found) > _MAX_SOURCES or (total > 3 * own and len(users[value]) > 1):
+        reads[value] = total = sum(found.values())
+        if len(found) > MAX_SOURCES or (total > SHARED_READS * own and len(users[value]) > 1):
             found = {value: own}
         sources[value] = found
-    return cost
+    return reads
 
 
 def _behind_prologue(x: Value) -> Value:
-    """A matrix product rearranges and widens its operands as it reads them."""
-    while isinstance(x.op, _PROLOGUE) and x.args:
-        if isinstance(x.op, ir.Convert) and x.type.bytes < x.args[0].type.bytes:
-            break
+    while traits.is_prologue(x.head):
         x = x.args[0]
     return x
 
 
-def _loaded(kernel: Value) -> list[Value]:
-    seen, pending, found = {kernel}, [kernel], []
-    while pending:
-        for x in pending.pop().args:
-            if isinstance(x.op, ir.Load):
-                found.append(x.args[0])
-            elif isinstance(x.op, _NO_KERNEL) or ir.is_kernel(x):
-                found.append(x)
-            elif x not in seen:
-                seen.add(x)
-                pending.append(x)
-    return found
+def _inputs(kernel: Value) -> list[Value]:
+    """What an explicit kernel reads from memory."""
+
+    def is_input(x: Value) -> bool:
+        return x is not kernel and (isinstance(x.op, traits.NO_KERNEL) or ir.is_kernel(x))
+
+    body = depth_first([kernel], lambda x: () if is_input(x) else x.args)
+    return [x.args[0] if isinstance(x.op, ir.Load) else x for x in body if is_input(x)]
+
+
+def _as_written(kernel: Value) -> Fusion:
+    """An explicit kernel, which takes on nothing more."""
+    fusion = _body(kernel, set(_inputs(kernel)))
+    if nest := Nest.of(kernel):
+        exact = Fusion.of(nest)
+        reads = {load.args[0]: size for load, size in exact.reads.items()}
+        return replace(exact, results=[kernel], reads=reads, in_place=fusion.in_place, simple=False)
+    return fusion
 
 
 def _body(root: Value, stored: set[Value]) -> Fusion:
-    fusion, explicit = Fusion([root]), ir.is_kernel(root)
-    inputs = set(_loaded(root)) if explicit else stored
-    shares, pending, domain = {root: 1.0}, [root], root.type.elements
-    while pending:
-        value = pending.pop()
-        op, share, args = value.op, shares[value], value.args
+    """The kernel that computes a value from what is stored."""
+    explicit = ir.is_kernel(root)
+    shares, stack = {root: 1.0}, [root]  # the part of each op's result that it needs
+    reads: dict[tuple[Value, int], float] = {}  # likewise of each operand that is in memory
+    while stack:
+        value = stack.pop()
+        op = value.op
+        for i, x in enumerate(value.args):
+            share = shares[value]
+            if i == 0 and isinstance(op, traits.PARTIAL_READS):
+                share = min(1.0, share * value.type.elements / max(1, x.type.elements))
+            elif i == 0 and value is root and isinstance(op, ir.DynamicUpdateSlice):
+                share = 0
+            if x in stored and (not explicit or isinstance(op, ir.Load) or not x.op.fusible):
+                reads[value, i] = share
+            elif share > shares.get(x, -1):
+                shares[x] = share
+                stack.append(x)
+    fusion, domain = Fusion([root]), root.type.elements
+    for (value, i), share in reads.items():
+        x = value.args[i]
+        fusion.reads[x] = min(fusion.reads.get(x, 0) + int(share * x.type.bytes), x.type.bytes)
+    for value, share in shares.items():
+        op = value.op
         flops = int(share * op.flops(value.type, *value.head.operands))
         if isinstance(op, ir.Bilinear):
-            fusion.matrix_flops, fusion.matrix_bits = (
-                fusion.matrix_flops + flops,
-                args[0].dtype.bits,
-            )
+            fusion.matrix_flops += flops
+            fusion.matrix_bits = value.args[0].dtype.bits
         else:
             fusion.flops += flops
         if isinstance(op, ir.Reduction):
-            domain = max(domain, args[0].type.elements)
-        fusion.simple = fusion.simple and isinstance(op, _EPILOGUE)
-        fusion.in_place = fusion.in_place and isinstance(op, (*_IN_PLACE, ir.Stores))
-        for i, x in enumerate(args):
-            part = share
-            if i == 0 and isinstance(op, PARTIAL_READS):
-                part = min(1.0, share * value.type.elements / max(1, x.type.elements))
-            elif i == 0 and value is root and isinstance(op, ir.DynamicUpdateSlice):
-                part = 0
-            if x in inputs and (not explicit or isinstance(op, ir.Load) or not x.op.fusible):
-                read = fusion.reads.get(x, 0) + int(part * x.type.bytes)
-                fusion.reads[x] = min(read, x.type.bytes)
-            elif x not in shares:
-                shares[x] = part
-                pending.append(x)
+            domain = max(domain, value.args[0].type.elements)
+        fusion.simple = fusion.simple and isinstance(op, traits.EPILOGUE)
+        fusion.in_place = fusion.in_place and isinstance(op, traits.IN_PLACE)
     if root.op.fusible or isinstance(root.op, ir.Reduction):
         fusion.domain = domain
-    if explicit and (nest := Nest.of(root)):
-        exact = Fusion.of(nest)
-        reads = {load.args[0]: size for load, size in exact.reads.items()}
-        return replace(exact, results=[root], reads=reads, in_place=fusion.in_place, simple=False)
     return fusion
 
 
@@ -242,20 +232,22 @@ def _with_epilogues(fusions: list[Fusion], readers: Counter[Value]) -> list[Fusi
     products = {f.results[0]: f for f in fusions if isinstance(f.results[0].op, ir.Dot)}
     gone = set()
     for fusion in fusions:
+        if not fusion.simple:
+            continue
         out = fusion.results[0].type
-        for x in list(fusion.reads) if fusion.simple else ():
-            alike = x.type.elements == out.elements and x.type.bytes >= out.bytes
-            if x in products and readers[x] == 1 and alike:
-                product = products[x]
-                gone.add(product)
-                product.results.clear()
-                del fusion.reads[x]
-                in_place = fusion.in_place and any(y.type is out for y in fusion.reads)
-                fusion.absorb(product)
-                fusion.in_place = in_place
-                fusion.matrix_flops, fusion.matrix_bits = product.matrix_flops, product.matrix_bits
-                fusion.domain = 0
-                break
+        able = [
+            products[x]
+            for x in fusion.reads
+            if x in products and readers[x] == 1 and traits.can_finish(x.type, out)
+        ]
+        if able:
+            product = max(able, key=fusion.gain_as_epilogue)
+            gone.add(product)
+            del fusion.reads[product.results.pop()]
+            in_place = fusion.in_place and any(x.type is out for x in fusion.reads)
+            fusion.absorb(product)
+            fusion.matrix_flops, fusion.matrix_bits = product.matrix_flops, product.matrix_bits
+            fusion.in_place, fusion.domain = in_place, 0
     return [fusion for fusion in fusions if fusion not in gone]
 
 
@@ -270,13 +262,7 @@ def _with_siblings(
     fusion_of = {fusion.results[0]: fusion for fusion in fusions}
     stage: dict[Value, int] = {}
     first: dict[tuple[Value, int], Fusion] = {}  # the first in a stage to read or write a tensor
-    leader = {fusion: fusion for fusion in fusions}
-
-    def find(fusion: Fusion) -> Fusion:
-        while leader[fusion] is not fusion:
-            leader[fusion] = leader[leader[fusion]]
-            fusion = leader[fusion]
-        return fusion
+    sets: UnionFind[Fusion] = UnionFind()
 
     def streams(fusion: Fusion | None, x: Value) -> bool:
         return fusion is not None and 0 < fusion.domain == x.type.elements
@@ -285,19 +271,16 @@ def _with_siblings(
         if (fusion := fusion_of.get(value)) is None:
             stage[value] = 1 + max([stage.get(x, 0) for x in value.args], default=0)
             continue
-        stage[value] = now = max(
-            [
-                stage[x] + (not (streams(fusion, x) and streams(fusion_of.get(x), x)))
-                for x in fusion.reads
-            ],
-            default=0,
-        )
-        for x in (*fusion.reads, value):
-            if streams(fusion, x):
-                leader[find(fusion)] = find(first.setdefault((x, now), fusion))
+        streamed = [x for x in fusion.reads if streams(fusion, x)]
+        fused = {x for x in streamed if streams(fusion_of.get(x), x)}
+        stages = [stage[x] if x in fused else stage[x] + 1 for x in fusion.reads]
+        stage[value] = now = max(stages, default=0)
+        for x in [*streamed, value] if streams(fusion, value) else streamed:
+            if (other := first.setdefault((x, now), fusion)) is not fusion:
+                sets.union(fusion, other)
     merged: dict[Fusion, list[Fusion]] = {}
     for fusion in fusions:
-        merged.setdefault(find(fusion), []).append(fusion)
+        merged.setdefault(sets[fusion], []).append(fusion)
     for whole, *rest in merged.values():
         if rest:
             inside = Counter([x for fusion in (whole, *rest) for x in fusion.reads])

@@ -1,21 +1,16 @@
 """A block as a device runs it: launches, what each waits for, and the buffers that it uses."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from operator import attrgetter
 
 from eqsat import ir
-from eqsat.cost.kernels import fuse, is_free
-from eqsat.cost.model import Kernel, Transfer, Work
-from eqsat.ir import Block, Value
+from eqsat.cost import combiner
+from eqsat.cost.kernels import fuse
+from eqsat.cost.traits import needs_kernel
+from eqsat.cost.work import Kernel, Work
+from eqsat.ir import Function, Target, Value
 from eqsat.ir.loops import invariants
 from eqsat.ir.order import depth_first
-
-# StableHLO cannot spell one launch of these for several tensors, so that is left to the compiler.
-_COMBINED = (ir.ReduceScatter, ir.CollectivePermute)
-# Of results. Past this a launch is a small part of the time, and sharing it would only hold memory.
-# XLA's combiners stop at the same size.
-COMBINED_BYTES = 30 << 20
 
 
 @dataclass(eq=False, slots=True)
@@ -28,19 +23,21 @@ class Buffer:
 class Launch:
     """A kernel, a collective, a loop or a branch. One with none of these only orders the others."""
 
+    values: list[Value]  # that it gives
     work: list[Work] = field(default_factory=list)
-    nested: Value | None = None
     after: list["Launch"] = field(default_factory=list)
     reads: list[Buffer] = field(default_factory=list)
     writes: list[Buffer] = field(default_factory=list)
     overwrites: list[Buffer] = field(default_factory=list)  # if the launch is their last reader
+    nested: Value | None = None  # the loop or branch
 
 
-def launches(block: Block, donated: Collection[int]) -> list[Launch]:
+def launches(function: Function, target: Target) -> list[Launch]:
     """The launches, in the order of a depth-first walk from the results."""
+    block, donated = function.body, function.donated
     kept, fusions = fuse(block)
     fusion_of = {x: fusion for fusion in fusions for x in fusion.results}
-    made = {fusion: Launch([fusion.work]) for fusion in fusions}
+    made = {fusion: Launch(fusion.results, [fusion.work]) for fusion in fusions}
     inputs: dict[Launch, list[Value]] = {made[fusion]: list(fusion.reads) for fusion in fusions}
     maker: dict[Value, Launch | None] = {}
     place: dict[Value, list[Buffer]] = {}  # a buffer for each part of a tuple
@@ -71,7 +68,7 @@ def launches(block: Block, donated: Collection[int]) -> list[Launch]:
                 place[value] = allocate(launch, value)
                 launch.overwrites = [place[x][0] for x in fusion.overwrites]
         elif isinstance(op, ir.Collective | ir.Batch | ir.Case | ir.While | ir.Barrier):
-            inputs[launch := Launch()] = list(args)
+            inputs[launch := Launch([value])] = list(args)
             if isinstance(op, ir.While):
                 fixed = set(invariants(op))
                 place[value] = [
@@ -83,11 +80,9 @@ def launches(block: Block, donated: Collection[int]) -> list[Launch]:
                 place[value] = allocate(launch, value)
             if isinstance(op, ir.Nested):
                 launch.nested = value
-            elif (transfer := Transfer.of(value.head)) and transfer.steps:
-                launch.work += [transfer, *_copies(value, results)]
         elif not args:
             place[value] = [Buffer(0, isinstance(op, ir.Param) and op.index in donated)]
-        elif args[0] in place and is_free(value):
+        elif args[0] in place and not needs_kernel(value.head):
             launch = maker[args[0]]
             place[value] = place[args[0]]
             if isinstance(op, ir.Get) and op.index < len(place[value]):
@@ -99,9 +94,33 @@ def launches(block: Block, donated: Collection[int]) -> list[Launch]:
     for x in block.results:
         for buffer in place[x]:
             buffer.bytes = 0
-    order = depth_first([m for x in block.roots if (m := maker[x])], attrgetter("after"))
-    _combine(order)
+    roots = [m for x in block.roots if (m := maker[x])]
+    order = depth_first(roots, attrgetter("after"))
+    if target.combines_collectives:
+        order = _combined(order, roots)
+    for launch in order:
+        if members := [x for value in launch.values for x in combiner.members(value)]:
+            launch.work += combiner.work(members, function.mesh)
+            launch.work += [copy for x in members for copy in _copies(x, results)]
     return order
+
+
+def _combined(order: list[Launch], roots: list[Launch]) -> list[Launch]:
+    """With one launch for each group of collectives. Like XLA, this looks at whole kernels."""
+    needs = {launch: launch.after for launch in order}
+    merged: dict[Launch, Launch] = {}
+    for first, *rest in combiner.independent(needs, lambda launch: launch.values[0]):
+        for other in rest:
+            merged[other] = first
+            first.values += other.values
+            first.after += other.after
+            first.reads += [buffer for buffer in other.reads if buffer not in first.reads]
+            first.writes += other.writes
+    if not merged:
+        return order
+    for launch in order:
+        launch.after = list(dict.fromkeys([merged.get(x, x) for x in launch.after]))
+    return depth_first([merged.get(x, x) for x in roots], attrgetter("after"))
 
 
 def _copies(value: Value, results: set[Value]) -> list[Kernel]:
@@ -109,39 +128,16 @@ def _copies(value: Value, results: set[Value]) -> list[Kernel]:
 
     It is free when a kernel on that side can choose its layout, which the block's edge cannot.
     """
-    found = []
-    if isinstance(value.op, ir.Batch) and isinstance(value.op.each, ir.AllReduce):
-        found.append(Kernel(2 * value.type.bytes))  # its operands are packed into one buffer
-    if isinstance(op := value.op, ir.Collective) and op.dims:
-        (x,) = value.args
-        if isinstance(x.op, ir.Param | ir.Collective) and _is_inner(x, op.dims[0]):
-            found.append(Kernel(2 * x.type.bytes))
-        # Packing an argument's blocks, or unpacking them, is one copy that serves both sides.
-        packed = found and len(op.dims) == 1 and isinstance(x.op, ir.Param)
-        if value in results and _is_inner(value, op.dims[-1]) and not packed:
-            found.append(Kernel(2 * value.type.bytes))
+    (x,), op, found = value.args, value.op, []
+    assert isinstance(op, ir.Collective)
+    if op.dims and isinstance(x.op, ir.Param | ir.Collective) and _is_inner(x, op.dims[0]):
+        found.append(Kernel(2 * x.type.bytes))
+    # Packing an argument's blocks, or unpacking them, is one copy that serves both sides.
+    packed = found and len(op.dims) == 1 and isinstance(x.op, ir.Param)
+    if op.dims and value in results and _is_inner(value, op.dims[-1]) and not packed:
+        found.append(Kernel(2 * value.type.bytes))
     return found
 
 
 def _is_inner(x: Value, dim: int) -> bool:
     return any(size != 1 for size in x.shape[:dim])
-
-
-def _combine(order: list[Launch]) -> None:
-    """Move the bytes of a small collective to a like one that it cannot depend on."""
-    depth: dict[Launch, int] = {}  # the most such collectives on a path to each launch
-    latest: dict[object, tuple[Launch, Transfer]] = {}
-    for launch in order:
-        depth[launch] = max([depth[x] for x in launch.after], default=0)
-        work = launch.work[0] if launch.work else None
-        if isinstance(work, Transfer) and isinstance(work.op, _COMBINED):
-            depth[launch] += 1
-            key = depth[launch], type(work.op), work.axes, getattr(work.op, "pairs", None)
-            if key in latest:
-                earlier, sent = latest[key]
-                both = Transfer(work.op, sent.bytes + work.bytes)
-                parts = work.axes.size if isinstance(work.op, ir.ReduceScatter) else 1
-                if both.bytes <= COMBINED_BYTES * parts:
-                    del earlier.work[0]
-                    launch.work[0] = work = both
-            latest[key] = launch, work

@@ -4,11 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from eqsat.cost.launches import Buffer, Launch
-from eqsat.cost.model import Kernel, Transfer
+from eqsat.cost.work import Kernel, Transfer
 from eqsat.ir import Block
-
-_HELD_BACK = 4  # products; chosen to match the peaks of XLA's schedules
-_WORTH_HIDING = 1 << 20  # bytes of a collective
+from eqsat.tuning import HELD_BACK_PRODUCTS, WORTH_HIDING_BYTES
 
 
 def held_bytes(block: Block, donated: Collection[int]) -> int:
@@ -18,7 +16,7 @@ def held_bytes(block: Block, donated: Collection[int]) -> int:
     return sum(x.type.bytes for x in block.params) + sum(t.bytes * n for t, n in results.items())
 
 
-def schedule(launches: list[Launch], inside: Mapping[Launch, int]) -> tuple[list[Launch], int]:
+def ordered(launches: list[Launch], inside: Mapping[Launch, int]) -> tuple[list[Launch], int]:
     """An order for the launches, and its peak of temporaries. ``inside`` is that of each loop."""
     readers: dict[Buffer, list[Launch]] = {b: [] for x in launches for b in x.writes if b.bytes}
     waiting: dict[Launch, list[Launch]] = {x: [] for x in launches}
@@ -48,11 +46,10 @@ def _overlapping(order: list[Launch], waiting: dict[Launch, list[Launch]]) -> li
             last.append(launch)
         if product or launch in feeds_product:
             feeds_product.update(launch.after)
-        if (
-            isinstance(work, Transfer) and work.bytes >= _WORTH_HIDING
-        ) or launch in feeds_collective:
+        large = isinstance(work, Transfer) and work.bytes >= WORTH_HIDING_BYTES
+        if large or launch in feeds_collective:
             feeds_collective.update(launch.after)
-    late = set(last[:_HELD_BACK])
+    late = set(last[:HELD_BACK_PRODUCTS])
     for launch in order:
         if launch in late:
             late.update(waiting[launch])

@@ -1,73 +1,13 @@
-"""The work that a program does, and the interface of a model that prices it."""
+"""A program's price, and the interface of a model that gives it."""
 
 import functools
-import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar
 
 from eqsat.cost.hardware import Hardware
-from eqsat.ir import AllGather, AllReduce, Axes, Batch, Collective, CollectivePermute, Head, Mesh
-
-
-class Transfer(NamedTuple):
-    """One launch of a collective."""
-
-    op: Collective
-    bytes: int  # the whole buffer on a rank: the result of an all_gather, the operand of the rest
-    axis_names: tuple[str, ...] = ()  # the axes of the mesh along which any of it travels
-
-    @staticmethod
-    def of(head: Head, mesh: Mesh | None = None) -> "Transfer | None":
-        """What an op sends, if it is a collective. One that a model will price needs its mesh."""
-        op = head.op.each if isinstance(head.op, Batch) else head.op
-        if not isinstance(op, Collective):
-            return None
-        size = head.type.bytes if isinstance(op, AllGather) else sum(x.bytes for x in head.operands)
-        return Transfer(op, size, axis_names(op, mesh) if mesh else ())
-
-    @property
-    def axes(self) -> Axes:
-        return self.op.axes
-
-    @property
-    def steps(self) -> int:
-        """Rounds on a ring."""
-        if isinstance(self.op, CollectivePermute):
-            return 1
-        return (self.axes.size - 1) * (2 if isinstance(self.op, AllReduce) else 1)
-
-    @property
-    def wire_bytes(self) -> float:
-        """What each rank sends on a ring."""
-        if isinstance(self.op, CollectivePermute):
-            return self.bytes
-        return self.bytes * self.steps / self.axes.size
-
-
-@functools.lru_cache(maxsize=1024)
-def axis_names(op: Collective, mesh: Mesh) -> tuple[str, ...]:
-    """The axes along which a collective's senders and receivers differ, wholly or in part."""
-    crossed = set(op.axes.digits)
-    if isinstance(op, CollectivePermute):
-        for i, digit in enumerate(op.axes.digits):
-            step = math.prod(minor.size for minor in op.axes.digits[i + 1 :])
-            if all(a // step % digit.size == b // step % digit.size for a, b in op.pairs):
-                crossed.remove(digit)
-    return tuple(name for name, axes in mesh.axes.items() if crossed.intersection(axes.digits))
-
-
-class Kernel(NamedTuple):
-    """One launch on a device."""
-
-    bytes: float  # read from and written to memory
-    flops: float = 0  # elementwise
-    matrix_flops: float = 0
-    matrix_bits: int = 16  # the width of the matrix operands
-    launches: float = 1  # an op that shares a kernel is estimated at part of one
-
-
-Work: TypeAlias = Transfer | Kernel
+from eqsat.cost.schedule import Schedule
+from eqsat.cost.work import Work
 
 
 @dataclass(frozen=True)
@@ -81,13 +21,18 @@ class Cost:
     kernels: int = 0
     peak_bytes: int = 0
     objective: float = field(default=0, repr=False)  # what the model minimizes
+    schedule: Schedule = field(default=Schedule(), repr=False, compare=False)
 
     @staticmethod
     def total(costs: Iterable["Cost"]) -> "Cost":
         """Functions that run one after another."""
         costs = list(costs)
-        sums = {f.name: sum(getattr(cost, f.name) for cost in costs) for f in fields(Cost)}
-        return replace(Cost(**sums), peak_bytes=max((c.peak_bytes for c in costs), default=0))
+        summed = ("time_us", "comm_us", "wire_bytes", "collectives", "kernels", "objective")
+        return Cost(
+            **{name: sum(getattr(cost, name) for cost in costs) for name in summed},
+            peak_bytes=max((cost.peak_bytes for cost in costs), default=0),
+            schedule=functools.reduce(Schedule.then, (cost.schedule for cost in costs), Schedule()),
+        )
 
     def as_dict(self) -> dict[str, float]:
         return {f.name: round(getattr(self, f.name), 3) for f in fields(self) if f.repr}
@@ -101,7 +46,7 @@ class CostModel:
     # guess before fusion. Whole programs are still ranked by ``objective``.
     transfer_bias: ClassVar[float] = 1
     unit: ClassVar[str] = "us"  # of ``figure``
-    overlaps: ClassVar[bool] = False  # whether collectives run while kernels do
+    overlaps: ClassVar[bool] = False  # whether ``time_us`` is the schedule's, and not a plain sum
     weighs_memory: ClassVar[bool] = False  # whether ``objective`` may prefer a lower peak to time
     hardware: Hardware  # set by eqsat, if the model was made without any
 

@@ -4,7 +4,7 @@ Whether an op can be computed inside another's kernel at all is ``Op.fusible``.
 """
 
 from eqsat import ir
-from eqsat.ir import Head
+from eqsat.ir import Head, Type
 
 # Not computed by a kernel of their own.
 NO_KERNEL = (ir.Param, ir.Get, ir.While, ir.Case, ir.Collective, ir.Batch, ir.Retype, ir.Load)
@@ -38,6 +38,11 @@ def is_prologue(head: Head) -> bool:
     if isinstance(head.op, ir.Convert):
         return head.type.bytes >= head.operands[0].bytes
     return isinstance(head.op, PROLOGUE) and bool(head.operands)
+
+
+def can_finish(product: Type, result: Type) -> bool:
+    """Whether an epilogue can turn a matrix product of one type into a result of the other."""
+    return product.elements == result.elements and product.bytes >= result.bytes
 
 
 def needs_kernel(head: Head) -> bool:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from eqsat import ir
 from eqsat.checking.certificate.replay import separate
-from eqsat.cost import Transfer
-from eqsat.cost.batches import batched
+from eqsat.cost import Schedule, Transfer
+from eqsat.cost.combiner import members
 from eqsat.cost.price import trips
 from eqsat.ir import Block, Function, Head, Location, Value
 from eqsat.report.findings import collective
@@ -39,7 +39,7 @@ def obstacles(
     function = outcome.function.with_body(separate(ir.dissolve(outcome.function.body)))
     given = {x.head for x, _ in everywhere(separate(start.body))}
     alike: dict[object, list[tuple[float, Transfer, Value, Block]]] = {}
-    shares = _shares(outcome.function.body, settings)
+    shares = _shares(outcome.after.schedule)
     for value, around in everywhere(function.body):
         if (transfer := Transfer.of(value.head, function.mesh)) and value.head in given:
             times = math.prod(trips(x) for x in around if isinstance(x.op, ir.While))
@@ -64,14 +64,15 @@ def obstacles(
     return made
 
 
-def _shares(block: Block, settings: Settings) -> dict[Head, list[float]]:
+def _shares(schedule: Schedule) -> dict[Head, list[float]]:
     """Collectives that share a launch share its time, by their sizes."""
     shares: dict[Head, list[float]] = {}
-    for value in (batched(block, {})[0] if settings.target.combines_collectives else block).values:
-        if isinstance(value.op, ir.Batch) and (whole := Transfer.of(value.head)):
-            per_byte = settings.model.time(whole) / max(1, sum(x.type.bytes for x in value.args))
-            for x in value.args:
-                shares.setdefault(value.op.each(x).head, []).append(per_byte * x.type.bytes)
+    for step in schedule.steps:
+        if isinstance(step.work, Transfer):
+            group = [x for value in step.values for x in members(value)]
+            per_byte = (step.end_us - step.start_us) / max(1, sum(x.type.bytes for x in group))
+            for x in group:
+                shares.setdefault(x.head, []).append(per_byte * x.type.bytes)
     return shares
 
 

@@ -10,7 +10,7 @@ from eqsat.ir import Function
 from eqsat.search import memory, partitions, regions, rounds
 from eqsat.search.egraph.cache import EGraphs
 from eqsat.search.extract import kernels
-from eqsat.search.moves import batching, greedy, loops
+from eqsat.search.moves import batch, greedy, loops
 from eqsat.search.settings import Settings
 from eqsat.search.state import Candidate, Outcome, Proposer, Search
 from eqsat.search.stop import GREEDY_DONE
@@ -21,7 +21,7 @@ _REWRITES: tuple[Proposer, ...] = (
     regions.propose,  # a search of its own inside each loop and branch
     loops.propose_moves,  # since a new body may have new collectives to hoist
     rounds.propose,  # saturation and extraction
-    batching.propose,  # one launch for several small collectives
+    batch.propose,  # one launch for several small collectives
 )
 
 

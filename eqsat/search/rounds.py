@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from eqsat import tuning
 from eqsat.cost import Transfer
-from eqsat.cost.batches import groups
+from eqsat.cost.combiner import groups
 from eqsat.ir import Block, Head, Value
 from eqsat.search.egraph.sampling import sample
 from eqsat.search.egraph.saturate import Space

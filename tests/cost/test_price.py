@@ -1,11 +1,14 @@
 """Kernels, peak memory and loops, on programs small enough to work out by hand."""
 
+from random import Random
+
 import pytest
 
 import eqsat
 from eqsat import cost, ir
-from eqsat.cost import CostModel, Kernel, Transfer
+from eqsat.cost import CostModel, Kernel, Region, Transfer
 from eqsat.cost.kernels import fuse
+from eqsat.costmodels import Ring
 
 MESH = eqsat.Mesh.of(x=8)
 X = MESH["x"]
@@ -126,6 +129,8 @@ def test_a_loop_pays_for_each_trip_and_holds_its_state_once():
 
     cost = price(block(loop), Unit())
     assert (cost.collectives, cost.comm_us, cost.wire_bytes) == (5, 50, 5 * 1.75 * MIB)
+    (region,) = (x.work for x in cost.schedule.steps if isinstance(x.work, Region))
+    assert (region.trips, cost.schedule.exposed_us) == (5, 5 * region.schedule.exposed_us)
     assert cost.peak_bytes // MIB == 3 + 1 + 1  # a, w and the result; the state; the product
 
 
@@ -141,13 +146,55 @@ def test_loops_that_nest_beyond_any_count_have_a_finite_price():
     assert 1e30 < price(block(lambda a, w: nested(a)), Unit()).comm_us < float("inf")
 
 
-def test_independent_small_scatters_share_a_launch_and_dependent_ones_do_not():
-    def scatter(x):
-        return ir.reduce_scatter(x, X, 0)
+@pytest.mark.parametrize(
+    "send",
+    [
+        ir.AllReduce(X, ir.SUM),
+        ir.AllGather(X, 0),
+        ir.ReduceScatter(X, ir.SUM, 0),
+        ir.CollectivePermute(X, ((0, 1),)),
+    ],
+    ids=lambda op: op.name,
+)
+def test_only_independent_collectives_share_a_launch_and_only_if_the_target_combines(send):
+    apart = block(lambda a, b: (send(a), send(b)), type=ir.Type((64,), ir.F32))
+    chained = block(lambda a, b: send(send(a)), type=ir.Type((64,), ir.F32))
+    alone, combined = (price(apart, Unit(), target=x) for x in (ir.Target(), ir.XLA))
+    assert (alone.comm_us, combined.comm_us) == (20, 10)
+    assert (alone.collectives, alone.wire_bytes) == (combined.collectives, combined.wire_bytes)
+    assert price(chained, Unit(), target=ir.XLA).comm_us == 20
 
-    together = price(block(lambda a, b: (scatter(a), scatter(b))), Unit())
-    assert (together.collectives, together.wire_bytes) == (1, 2 * MIB * 7 / 8)
-    assert price(block(lambda a, b: scatter(scatter(a))), Unit()).collectives == 2
+
+def test_the_schedule_has_each_launch_with_its_times_and_what_it_waits_for():
+    schedule = price(block(lambda a, b: ir.all_reduce(a, X) @ (b @ b)), Unit()).schedule
+    steps = [(x.values[0].op.name, x.waits_for, x.start_us, x.end_us) for x in schedule.steps]
+    assert steps == [("all_reduce", (), 0, 10), ("dot", (), 0, 1), ("dot", (0, 1), 10, 11)]
+    assert (schedule.end_us, schedule.exposed_us) == (11, 9)
+
+
+def test_the_price_does_not_depend_on_the_order_of_commutative_operands():
+    def term(shape, flip, size):
+        """The same random term for one ``shape`` seed, with operands swapped as ``flip`` says."""
+        if size == 1:
+            x, w = pairs[shape.randrange(len(pairs))]
+            return x @ w if shape.random() < 0.6 else pairs[0][shape.randrange(2)]
+        left = shape.randrange(1, size)
+        a, b = term(shape, flip, left), term(shape, flip, size - left)
+        both = shape.choice([ir.Add(), ir.Multiply()])(*flip.sample([a, b], 2))
+        unary = [exp, ir.Transpose((1, 0)), ir.AllReduce(X, ir.SUM), ir.AllReduce(X, ir.MAX)]
+        return shape.choice(unary)(both) if shape.random() < 0.4 else both
+
+    shapes = [shape for k in (2048, 64, 16384) for shape in ((2048, k), (k, 2048))]
+    params = ir.parameters([ir.Type(shape, ir.F32) for shape in shapes])
+    pairs = list(zip(params[::2], params[1::2], strict=True))
+    model = Ring()
+    for seed in range(150):
+        terms = [term(Random(seed), Random(flip), 6) for flip in range(3)]
+        # Swapping can make two equal subterms one, which is another program.
+        blocks = {
+            ir.Block(params, (x,)) for x in terms if len(ir.walk([x])) == len(ir.walk(terms[:1]))
+        }
+        assert len({price(x, model, target=ir.XLA).time_us for x in blocks}) == 1, seed
 
 
 def test_overlap_hides_only_independent_kernels():

@@ -1,26 +1,71 @@
 """Giving independent collectives one launch, and choosing the algorithm for the small ones."""
 
-from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
 
 from eqsat import ir
-from eqsat.cost import Kernel, Transfer
-from eqsat.cost.batches import batched, launch_of, schedule
-from eqsat.cost.launches import COMBINED_BYTES
-from eqsat.ir import Block, Head, Value
+from eqsat.cost import Kernel, Transfer, combiner
+from eqsat.cost.work import axis_names
+from eqsat.ir import Block, Function, Head, Value
+from eqsat.ir.order import depth_first
 from eqsat.rewrite import Context, Instance, Step, Trigger
 from eqsat.rewrite.equation import ground
 from eqsat.search.history import Applied, Batched
 from eqsat.search.settings import Settings
+from eqsat.search.state import Candidate, Search
+from eqsat.tuning import OWN_KERNELS
 
 
-def batch(block: Block) -> Batched | None:
-    after, groups = batched(block, {})
-    return Batched(block, after, groups) if groups else None
+def propose(search: Search) -> Iterator[Candidate]:
+    """Batches of the collectives as they are, and of gathers in place of the small ones."""
+    start, settings = search.best, search.settings
+    if not settings.target.expresses_batches or not settings.makes(Batched.rule):
+        return
+    with settings.phase("batch"):
+        gathered = _gather_small(start.function, settings)
+    starts = [start]
+    if gathered:
+        starts.append(start.then(gathered, min_gain=0))
+        yield starts[-1]
+    if not settings.target.combines_collectives:
+        for each in starts:
+            yield from search.until_accepted(each.then(x, min_gain=0) for x in _batches(each.block))
 
 
-def gather_small(block: Block, settings: Settings) -> Applied | None:
+def _batches(block: Block) -> Iterator[Batched]:
+    """The block with its collectives in few launches, and then in ever more.
+
+    All the operands and results of a launch are in memory at once, so few launches may not fit.
+    """
+    limit = combiner.COMBINED_BYTES
+    while groups := [x for x in combiner.groups(block, _same_op, limit) if len(x) > 1]:
+        yield Batched(block, _batched(block, groups), tuple(map(tuple, groups)))
+        limit = max(sum(x.type.bytes for x in group) for group in groups) // 2
+
+
+def _same_op(value: Value) -> Hashable:
+    """A ``Batch`` holds one op, where a compiler also combines those on different dimensions."""
+    kind = combiner.kind_of(value)
+    return None if kind is None else (kind, value.op)
+
+
+def _batched(block: Block, groups: Sequence[Sequence[Value]]) -> Block:
+    group_of = {member: group for group in groups for member in group}
+    operands = {group[0]: [member.args[0] for member in group] for group in groups}
+    needs = {member: (group[0],) for member, group in group_of.items()} | operands
+    new: dict[Value, Value] = {}
+    for value in depth_first(block.roots, lambda x: needs.get(x, x.args)):
+        if value in operands:
+            assert isinstance(value.op, ir.Collective)
+            launch = ir.Batch(value.op)(*[new[x] for x in operands[value]])
+            new.update(zip(group_of[value], ir.parts(launch), strict=True))
+        elif value not in group_of:
+            new[value] = value.head(*[new[x] for x in value.args])
+    return block.with_roots([new[x] for x in block.roots])
+
+
+def _gather_small(function: Function, settings: Settings) -> Applied | None:
     """Turn each group of independent small collectives into gathers, if one gather beats them."""
+    block, mesh = function.body, function.mesh
     directions = [d for r in settings.rules for d in r.directions if d.trigger & Trigger.GROUPED]
     instances: dict[Head, Instance | None] = {}
 
@@ -29,18 +74,19 @@ def gather_small(block: Block, settings: Settings) -> Applied | None:
             found = (x for d in directions for x, _ in d.at(value, Context()))
             instances[value.head] = next(filter(settings.uses, found), None)
         assert isinstance(value.op, ir.Collective)
-        return (
-            value.op.axes if instances[value.head] and value.type.bytes < COMBINED_BYTES else None
-        )
+        return value.op.axes if instances[value.head] else None
 
     charge, chosen = settings.model.charge, set[Value]()
-    for group in schedule(block, axes_of)[1]:
-        launches: Counter[tuple[ir.Op, Hashable]] = Counter()
+    for group in combiner.groups(block, axes_of):
+        launches: dict[Hashable, list[Value]] = {}
         for value in group:
-            launches[value.op, launch_of(value)] += value.type.bytes
-        sent = [Transfer(op, n) for (op, _), n in launches.items() if isinstance(op, ir.Collective)]
-        gathered = Transfer(ir.AllGather(sent[0].axes, 0), launches.total() * sent[0].axes.size)
-        local = Kernel(gathered.bytes, launches=len(group) / 2)  # half share a user's kernel
+            launches.setdefault(combiner.kind_of(value) or value, []).append(value)
+        sent = [combiner.work(launch, mesh)[0] for launch in launches.values()]
+        assert isinstance(sent[0], Transfer)
+        gather = ir.AllGather(sent[0].axes, 0)
+        size = sum(x.type.bytes for x in group) * gather.axes.size
+        gathered = Transfer(gather, size, axis_names(gather, mesh))
+        local = Kernel(size, launches=OWN_KERNELS * len(group))
         if charge(gathered) + charge(local) < sum(map(charge, sent)):
             chosen.update(group)
     if not chosen:

@@ -7,10 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from eqsat import ir
-from eqsat.cost.model import CostModel, Kernel, Transfer, Work
-from eqsat.cost.price import UNKNOWN_TRIPS
+from eqsat.cost.model import CostModel
+from eqsat.cost.schedule import Region, Schedule
+from eqsat.cost.work import Kernel, Transfer, Work, axis_names
 from eqsat.errors import Unsupported
 from eqsat.ir import Axes, Digit, Mesh, Reducer
+from eqsat.tuning import UNKNOWN_TRIPS
 
 _BOOKKEEPING = re.compile(
     "parameter|constant|bitcast|tuple|get-tuple-element|opt-barrier|after-all|add-dependency"
@@ -49,7 +51,7 @@ class Instruction(NamedTuple):
 
 
 def work(
-    computations: Mapping[str, Sequence[Instruction]], entry: str, ranks: int, model: CostModel
+    computations: Mapping[str, Sequence[Instruction]], entry: str, mesh: Mesh, model: CostModel
 ) -> Counter[Work]:
     """What one run launches on a rank. Of several branches, the slowest counts."""
     named = {x.name: x for body in computations.values() for x in body}
@@ -65,7 +67,8 @@ def work(
             if _BOOKKEEPING.fullmatch(x.opcode):
                 continue
             if _COMMUNICATION.fullmatch(x.kind):
-                total[_transfer(x, sum(named[y].bytes for y in x.operands), ranks)] += 1
+                sent = _transfer(x, sum(named[y].bytes for y in x.operands), mesh)
+                total[sent._replace(axis_names=axis_names(sent.op, mesh))] += 1
             elif x.kind == "while":
                 known = x.find(r"known_trip_count\D*(\d+)")  # then the condition is not run
                 for part in callees(x, "body" if known else "body|condition"):
@@ -91,6 +94,12 @@ def work(
         return Kernel(moved, matrix_flops=flops, matrix_bits=bits)
 
     return run(computations[entry])
+
+
+def serial(work: Counter[Work], model: CostModel) -> Schedule:
+    """Each piece of work as often as it runs, with nothing overlapped."""
+    loops = [Region(n, Schedule.timed([(piece, (), ())], model.time)) for piece, n in work.items()]
+    return Schedule.timed([(loop, (), ()) for loop in loops], model.time)
 
 
 def _traffic(x: Instruction, fused: Sequence[Instruction], named: Mapping[str, Instruction]) -> int:
@@ -123,13 +132,13 @@ def _depth(x: Instruction, named: Mapping[str, Instruction]) -> int:
     return 0
 
 
-def _transfer(x: Instruction, sent: int, ranks: int) -> Transfer:
-    everyone = Mesh.of(ranks=ranks).all
+def _transfer(x: Instruction, sent: int, mesh: Mesh) -> Transfer:
+    everyone = mesh.all
     if x.kind == "collective-permute":
         ends = _numbers(x.find(r"source_target_pairs=\{(.*?\})?\}"))
         pairs = tuple(zip(ends[::2], ends[1::2], strict=True))
         return Transfer(ir.CollectivePermute(everyone, pairs), sent)
-    group = _numbers(x.find(r"replica_groups=\{(.*?)\}")) or range(ranks)
+    group = _numbers(x.find(r"replica_groups=\{(.*?)\}")) or range(mesh.size)
     axes = Axes(tuple(d for d in everyone.digits if d.stride + min(group) in group))
     if axes.size != len(group):  # no axes of a mesh: take its members to be neighbours
         axes = Axes((Digit(1, len(group)),))
