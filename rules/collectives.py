@@ -111,13 +111,10 @@ def exchange_blocks(x: Tensor, axes: Axes, split: Dim, concat: Dim) -> Equal:
 @rule(forward=RESTATED, origin=SHARD)
 def group_of_one(f: OnAxes, x: Tensor) -> Equal:
     """A collective among one rank does nothing."""
-    silent = isinstance(f, CollectivePermute) and not f.pairs
-    # XLA starts a reduction from the identity, even if it has only one term.
-    drops_nan = isinstance(f, Reducing) and not keeps_nan(f.reducer, x.dtype)
     return Equal(
         f(x),
         x,
-        when=[f.axes.size == 1, not silent, not drops_nan],
+        when=[f.axes.size == 1, _receives(f), _passes_nan(f, x)],
         exact=_keeps_bits(f, x),
     )
 
@@ -146,7 +143,7 @@ def extreme_of_replicas(x: Tensor, axes: Axes, kind: Reducer) -> Equal:
 @rule(forward=ALWAYS, backward=NEVER)
 def all_reduce_of_zeros(c: Constant, axes: Axes, kind: Reducer) -> Equal:
     """Zeros reduce to zeros."""
-    return Equal(all_reduce(c(), axes, kind), c(), when=not any(c.data))
+    return Equal(all_reduce(c(), axes, kind), c(), when=_is_zero(c))
 
 
 @rule(forward=RESTATED, backward=NEVER)
@@ -213,6 +210,24 @@ def stackable(x: Value) -> Value:
 
 
 @computed
+def _receives(f: OnAxes) -> bool:
+    """Whether f is no permute without pairs."""
+    return not isinstance(f, CollectivePermute) or bool(f.pairs)
+
+
+@computed
+def _passes_nan(f: OnAxes, x: Value) -> bool:
+    """Whether f is no float maximum or minimum. XLA starts even one term's from the identity."""
+    return not isinstance(f, Reducing) or keeps_nan(f.reducer, x.dtype)
+
+
+@computed
+def _is_zero(c: Constant) -> bool:
+    """Whether every bit of c is zero."""
+    return not any(c.data)
+
+
+@computed
 def _keeps_bits(f: OnAxes, x: Value) -> bool:
     return not (isinstance(f, Reducing) and x.dtype.is_float)
 
@@ -225,7 +240,7 @@ def _in_order(axes: Axes) -> bool:
 
 @computed
 def _counts(x: Value, axes: Axes) -> bool:
-    """Whether the number of ranks is exact in a float type. Integers wrap alike either way."""
+    """Whether the type of x holds the number of ranks exactly. Integers wrap alike either way."""
     return not x.dtype.is_float or float(x.dtype.numpy.type(axes.size)) == axes.size
 
 

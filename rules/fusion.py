@@ -150,6 +150,7 @@ def _index(moved: Value, iota: Iota) -> Value:
 
 @computed
 def _uniform(query: RankTable) -> bool:
+    """Whether all the table's entries are equal."""
     return len(set(query.table)) == 1
 
 

@@ -81,6 +81,7 @@ class Joined(Family):
     axes: Axes
 
     def joining(self, xs: Sequence[Value]) -> list[Value]:
+        """The operand that joins the sum."""
         return [xs[self.place]]
 
     @classmethod

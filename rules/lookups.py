@@ -128,6 +128,7 @@ def split_search(f: Searched) -> Equal:
 
 @computed
 def _addressable(f: Rows, indices: Value) -> bool:
+    """Whether the type of the indices can count the whole table's rows."""
     return f.size * f.axes.size <= np.iinfo(indices.dtype.numpy).max
 
 
@@ -173,6 +174,7 @@ def _runoff(f: Cut, xs: Sequence[Value]) -> Value:
 
 @computed
 def _selects_in_any_grouping(op: ir.Op) -> bool:
+    """Whether the fold's body only compares and selects, and is associative."""
     assert isinstance(op, Fold)
     return _is_regroupable(op.body)
 

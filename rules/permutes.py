@@ -48,11 +48,10 @@ Pairs: TypeAlias = tuple[tuple[int, int], ...]
 def permute_through(f: Local, axes: Axes, pairs: Pairs) -> Equal:
     """An op can run on either side of a permute, unless it changes a left-out rank's zeros."""
     xs = variables(f.op)
-    keeps_zeros = isinstance(f.op.op, Layout | Convert) and all(f.chosen)
     return Equal(
         f.op(*each(collective_permute, xs, axes, [pairs if x else None for x in f.chosen])),
         collective_permute(f.op(*xs), axes, pairs),
-        when=[replicated(f.others(xs), axes), len(pairs) == axes.size or keeps_zeros],
+        when=[replicated(f.others(xs), axes), len(pairs) == axes.size or _keeps_zeros(f)],
         worth=_merges_or_resizes(f.op),
     )
 
@@ -102,6 +101,12 @@ def _senders_row(everyones: Value, axes: Axes, pairs: Pairs) -> Value:
 
 
 @computed
+def _keeps_zeros(f: Local) -> bool:
+    """Whether the op only moves or converts permuted elements."""
+    return isinstance(f.op.op, Layout | Convert) and all(f.chosen)
+
+
+@computed
 def _merges_or_resizes(head: Head) -> bool:
     linear = any(head.op.linear(SUM, *head.operands))
     return linear or head.type.bytes != max(x.bytes for x in head.operands)
@@ -127,6 +132,7 @@ def _members(axes: Axes, within: Axes) -> Array:
 
 @computed
 def _is_identity(axes: Axes, pairs: Pairs) -> bool:
+    """Whether every rank sends to itself."""
     return pairs == tuple((i, i) for i in range(axes.size))
 
 

@@ -174,4 +174,5 @@ def _chosen(f: Chosen, xs: Sequence[Value], indices: Sequence[Value]) -> Value:
 
 @computed
 def _communicates(f: Chosen) -> Axes:
+    """The axes along which the op communicates."""
     return f.whole.op.axes if isinstance(f.whole.op, Collective) else Axes()

@@ -52,6 +52,7 @@ def _resharded(x: Value, gathers: Sequence[AllGather], slices: Sequence[AllSlice
 
 @computed
 def _new_axes(source: Sequence[tuple[int, Axes]], target: Sequence[tuple[int, Axes]]) -> Axes:
+    """The axes that are sliced and not gathered."""
     return _axes(_holders(target)) - _axes(_holders(source))
 
 

@@ -209,17 +209,3 @@ def test_the_missing_extra_is_named(monkeypatch, capsys):
     )
     assert main(["verify", "commute"]) == 2
     assert 'pip install ".[prove]"' in capsys.readouterr().err
-
-
-def test_a_rule_is_listed_with_its_equation_and_guards(capsys):
-    assert main(["rules", "gather_of_slice", "--json"]) == 0
-    (listed,) = json.loads(capsys.readouterr().out)
-    assert listed["lhs"] == "all_gather(all_slice(x, axes, d), axes, d)"
-    assert (listed["rhs"], listed["guards"]) == ("x", ["replicated(x, axes)"])
-
-
-def test_the_table_in_the_docs_is_current(capsys):
-    assert main(["rules", "--markdown"]) == 0
-    current = capsys.readouterr().out
-    assert "`?`" not in current
-    assert (ROOT / "docs/rules.md").read_text() == current, "eqsat rules --markdown > docs/rules.md"

@@ -14,7 +14,7 @@ from eqsat.api.quantities import count
 from eqsat.api.writing import identity
 from eqsat.checking.certificate.replay import RESERVED_KINDS
 from eqsat.checking.moves import try_move
-from eqsat.checking.statement import statement
+from eqsat.checking.soundness.table import Row, row
 from eqsat.errors import EqsatError
 from eqsat.ir import Op
 from eqsat.rewrite import LoopMove, Move, Numerics, Rule
@@ -146,15 +146,12 @@ def describe(rule: Rewrite) -> dict[str, Any]:
     if isinstance(rule, Move):
         numerics = Numerics.EXACT if rule.exact else Numerics.REASSOCIATE
         named = {"name": rule.name, "family": rule.family, "summary": rule.summary}
-        return named | {"lhs": None, "rhs": None, "guards": [], "numerics": numerics, "origin": ""}
-    said = statement(rule)
+        return named | Row()._asdict() | {"numerics": numerics, "origin": ""}
     return {
         "name": rule.name,
         "family": rule.family,
         "summary": rule.summary,
-        "lhs": said.lhs,
-        "rhs": said.rhs,
-        "guards": list(said.guards),
+        **row(rule)._asdict(),
         "numerics": rule.numerics.value,
         "origin": rule.origin,
     }

@@ -10,8 +10,19 @@ EXAMPLE = "eqsat rules collectives"
 
 _PREFACE = """# Rules
 
-Each rule is an equation, and the search may use it in either direction where its guards hold.
-[rules/README.md](../rules/README.md) explains the notation and how to write one.
+Each rule is an equation between what each rank computes, and the search may use it in either
+direction where its guards hold. [rules/README.md](../rules/README.md) says how to write one.
+
+A rule that covers many ops, or computes its attributes from shapes, is shown by one of its
+instances, written as in [`.eqs`](eqs.md) on `mesh(i=2, j=2)`. The guards are the whole rule's.
+
+| Guard | Holds if |
+|---|---|
+| `replicated(x, axes)` | The ranks along `axes` hold the same `x` |
+| `nonzero(x)`, `finite(x)` | Its ops show that `x` has no zero or subnormal, or no infinity |
+| `few_terms(x)` | `x` is not yet a long sum in 16 bits |
+| `keeps_nan(kind, dtype)` | It is no float maximum or minimum, which drop NaN between ranks |
+| `a.holds(b)` | Every number of the type `b` converts to the type `a` unchanged |
 
 An `exact` rule keeps every bit. A `reassociate` rule may reorder float sums; `--numerics exact`
 uses only those of its instances that do not, such as the ones on integers.
@@ -43,12 +54,18 @@ def _plain(rules: Sequence[dict[str, Any]]) -> Iterator[str]:
     for rule in rules:
         origin = rule["origin"] and f"; after {rule['origin']}"
         yield f"{rule['name']} ({rule['family']}; {rule['numerics']}{origin})"
-        yield from [f"  {rule['summary']}"] * bool(rule["summary"])
+        if rule["summary"]:
+            yield f"  {rule['summary']}"
         if rule["lhs"] is not None:  # a move is no equation
-            yield f"      {rule['lhs']}\n    = {rule['rhs']}"
-        yield from (f"   if {guard}" for guard in rule["guards"])
+            yield f"{'e.g.' if rule['is_example'] else '':>6} {rule['lhs']}"
+            yield f"     = {rule['rhs']}"
+        if rule["where"]:
+            yield f"   for {', '.join(rule['where'])}"
+        yield from (f"    if {guard}" for guard in rule["guards"])
         yield ""
-    yield f"{len(rules)} rule{'s' * (len(rules) != 1)}"
+    if any(rule["is_example"] for rule in rules):
+        yield "Examples are written as in .eqs, on mesh(i=2, j=2)."
+    yield f"{len(rules)} {'rule' if len(rules) == 1 else 'rules'}"
 
 
 def _markdown(rules: Sequence[dict[str, Any]]) -> Iterator[str]:
@@ -58,11 +75,17 @@ def _markdown(rules: Sequence[dict[str, Any]]) -> Iterator[str]:
         for rule in members:
             cells = (
                 f"`{rule['name']}`<br>{rule['summary']}",
-                f"`{rule['lhs']}`<br>= `{rule['rhs']}`"
-                if rule["lhs"]
-                else "[a move](../rules/MOVES.md)",
+                _equation(rule) if rule["lhs"] else "[a move](../rules/MOVES.md)",
                 "<br>".join(f"`{guard}`" for guard in rule["guards"]),
                 rule["numerics"],
                 rule["origin"],
             )
             yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _equation(rule: dict[str, Any]) -> str:
+    lines = [f"`{rule['lhs']}`", f"= `{rule['rhs']}`"]
+    where = ", ".join(f"`{x}`" for x in rule["where"])
+    if rule["is_example"]:
+        return "<br>".join([f"For example, with {where}:" if where else "For example:", *lines])
+    return "<br>".join([*lines, f"for {where}"] if where else lines)

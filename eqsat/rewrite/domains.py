@@ -42,7 +42,7 @@ class Family:
 
 def ops_of(annotation: Any, part: str) -> list[type[Op]]:
     """The ops that a called parameter may be."""
-    wanted = annotation.part_ops(part) if _is_family(annotation) else annotation
+    wanted = annotation.part_ops(part) if is_family(annotation) else annotation
     return [cls for cls in Op.classes.values() if issubclass(cls, wanted)]
 
 
@@ -50,7 +50,7 @@ def candidates(
     index: int, name: str, annotation: Any, seen: Seen, heads: Sequence[Head], context: Context
 ) -> Iterable[Any]:
     """The values to try for a rule's parameter, given a match of one of its sides."""
-    if _is_family(annotation):
+    if is_family(annotation):
         parts = {path[1]: found for path, found in seen.items() if path[:-1] == (name,)}
         return list(annotation.candidates(parts, context))
     if (found := seen.get((name,))) is not None:
@@ -73,8 +73,8 @@ def candidates(
 
 def has_candidates(annotation: Any) -> bool:
     """Whether ``candidates`` has values to try for a parameter that a match does not show."""
-    return annotation in (Dim, Reducer, Axes) or _is_family(annotation)
+    return annotation in (Dim, Reducer, Axes) or is_family(annotation)
 
 
-def _is_family(annotation: Any) -> bool:
+def is_family(annotation: Any) -> bool:
     return isinstance(annotation, type) and issubclass(annotation, Family)

@@ -63,6 +63,7 @@ class Equal:
     ) -> None:
         self.lhs, self.rhs, self.exact, self.worth = lhs, rhs, exact, worth
         self.when = when if isinstance(when, list) else [when]
+        self.arguments: tuple[object, ...] = ()  # that the rule's function was called with
 
 
 @dataclass(frozen=True)

@@ -55,9 +55,11 @@ class Cut(Family):
 
     @property
     def apart(self) -> bool:
+        """Whether the op does not itself work along the axes."""
         return ignores(self.whole.op, self.axes)
 
     def uncut(self, xs: Sequence[Value]) -> list[Value]:
+        """The operands that are not cut."""
         return [x for x, dim in zip(xs, self.dims, strict=True) if dim is None]
 
     @classmethod
@@ -126,6 +128,7 @@ class Linear(Family):
 
     @property
     def apart(self) -> bool:
+        """Whether the op does not itself work along the axes."""
         return ignores(self.op.op, self.axes)
 
     @property
@@ -135,7 +138,7 @@ class Linear(Family):
 
     @property
     def safe(self) -> bool:
-        """Whether the op leaves each reduction its terms, or the type lets it regroup them."""
+        """Whether the op only moves elements, or the type lets it regroup the reduction."""
         op, dtype = self.op.op, self.op.type.dtype
         if not computes(op):
             return True
@@ -151,19 +154,20 @@ class Linear(Family):
         return isinstance(self.op.op, ScatterAdd)
 
     def fixed(self, xs: Sequence[Value]) -> list[Value]:
+        """The operands that are not reduced."""
         return [x for x, reducer in zip(xs, self.reducers, strict=True) if reducer is None]
 
     def divisors(self, xs: Sequence[Value]) -> list[Value]:
-        """Over zero, a sum gives an infinity where its terms of both signs give NaN."""
+        """Any divisor. Over zero, a sum gives an infinity where terms of both signs give NaN."""
         return self.fixed(xs) if isinstance(self.op.op, Divide) else []
 
     def scales(self, xs: Sequence[Value]) -> list[Value]:
-        """The operands that multiply a sum. An infinite one is as bad as a divisor of zero."""
+        """Any factor of a sum. An infinite one is as bad as a divisor of zero."""
         multiplies = isinstance(self.op.op, Multiply | Bilinear) and self.reducer is SUM
         return self.fixed(xs) if multiplies else []
 
     def terms(self, xs: Sequence[Value]) -> list[Value]:
-        """The operands that each rank adds by itself. A long chain of those accumulates too."""
+        """Any 16-bit operands that each rank adds. A long chain of those accumulates too."""
         adds = isinstance(self.op.op, Add | Subtract) and is_narrow(self.op.type.dtype)
         return list(xs) if adds else []
 
@@ -193,6 +197,7 @@ class Local(Family):
     ops = tuple(cls for cls in Cut.ops if not issubclass(cls, OnAxes))
 
     def others(self, xs: Sequence[Value]) -> list[Value]:
+        """The operands that stay where they are."""
         return [x for x, chosen in zip(xs, self.chosen, strict=True) if not chosen]
 
     @classmethod

@@ -17,7 +17,7 @@ def computes(op: Op) -> bool:
 
 @computed
 def is_narrow(dtype: DType) -> bool:
-    """Whether a long sum in this type rounds its terms away."""
+    """Whether the type is a float of 16 bits or fewer. A long sum in it rounds its terms away."""
     return dtype.is_float and dtype.bits < ir.F32.bits
 
 
@@ -58,7 +58,7 @@ def keeps_nan(reducer: Reducer, dtype: DType) -> bool:
 
 @computed
 def scatters_narrowly(head: Head) -> bool:
-    """A scatter rounds after each update, so all the ranks' updates in a row may round away."""
+    """Whether the op is a scatter_add in 16 bits or fewer. It rounds after each update."""
     return isinstance(head.op, ir.ScatterAdd) and is_narrow(head.type.dtype)
 
 

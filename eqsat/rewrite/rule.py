@@ -162,6 +162,7 @@ class Direction:
                 equal = self.rule.function(*arguments)
             except IllTyped:
                 continue
+            equal.arguments = arguments
             source = equal.lhs if self.forward else equal.rhs
             matched = self.variable is not None or source.head is heads[0]
             if matched and equal.lhs.type is equal.rhs.type:

@@ -32,7 +32,12 @@ class Source:
 
 
 def of_rule(rule: Rule) -> list[Source]:
-    return [Source(functools.partial(_matched, d), d) for d in rule.directions if d.pattern]
+    return [Source(functools.partial(matched, d), d) for d in drawn_from(rule)]
+
+
+def drawn_from(rule: Rule) -> list[Direction]:
+    """Those of a rule's directions that start from ops or, failing that, from a bare variable."""
+    return [d for d in rule.directions if d.pattern] or [d for d in rule.directions if d.variable]
 
 
 def of_op(cls: type[Op]) -> list[Source]:
@@ -50,9 +55,10 @@ def _context(s: Sampler) -> Context:
     return Context(tuple(dict.fromkeys(s.groups)))
 
 
-def _matched(direction: Direction, s: Sampler) -> list[Equal]:
-    assert direction.pattern is not None
-    match = _fit(s, direction.pattern, s.type(), {})
+def matched(direction: Direction, s: Sampler) -> list[Equal]:
+    """The equations at one random match of a direction's source."""
+    pattern, type = direction.pattern, s.type()
+    match = _fit(s, pattern, type, {}) if pattern else [ir.Param(0, type)().head]
     return list(direction.equations(tuple(match), _context(s)))
 
 

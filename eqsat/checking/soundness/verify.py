@@ -278,7 +278,7 @@ class _Verifier:
     def justify(self, said: Statement) -> None:
         """For each guard, find a counterexample among instances that meet all the others."""
         guards = self.report.guards
-        guards.update(dict.fromkeys(said.guards))
+        guards.update(dict.fromkeys(said.guards or ()))
         held = {name: list[Case]() for name in guards}  # instances that numpy did not refute
         for _, s, equations in self.draws(_RARE_DRAWS, largest=[1, 2, 3, 100]):
             for equal, index in ((x, i) for x in equations for i in _droppable(x)):
