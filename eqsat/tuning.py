@@ -31,6 +31,20 @@ SEEDS_PER_TERM = 1000
 # How deep a replicated operand of a sharded op is computed afresh at the global size, rather than
 # gathered. Masks and scales are a few broadcasts and elementwise ops. It bounds the recursion.
 REGENERATED_DEPTH = 6
+# From this effort, each axis is also tried in two parts, which triples the groups that are seeded.
+SUB_AXES_EFFORT = 8
+# Placements on several groups of axes at once are for programs with a contraction or a collective
+# on this many bytes. Below that an op takes about as long as its launch, wherever it is placed.
+LARGE_OP_BYTES = 1 << 20
+# They may take this many terms: enough for all the placements of two layers of matrices on three
+# axes. On a whole training step they took ten times as long as single groups, and gained nothing.
+COMBINED_TERMS = 1000
+# And this many for each contraction that no single group can shard over all its ranks. Its three
+# tensors have about 30 placements each on three axes.
+COMBINED_TERMS_PER_CONTRACTION = 100
+# In a program of at most this many values, the shardings that it has also change on several groups
+# at once. That seeds every value, and a larger one would spend the budget on its first few.
+RESHARDED_TOGETHER = 60
 
 
 # Sampling the layers of a large program

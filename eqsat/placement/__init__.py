@@ -7,6 +7,7 @@ has a placement in a *global* tensor: ``Replicate``, ``Shard(dim)`` or ``Partial
 - ``propagation.py`` finds the placement and the global tensor of each value of the program.
 - ``partial.py`` and ``sums.py`` keep values ``Partial`` for longer, or for less long.
 - ``dimensions.py`` finds the dimensions that are worth sharding.
+- ``groups.py`` chooses the groups of axes, and those whose placements change together.
 - ``seeds.py`` offers the e-graph each global tensor in its other placements.
 - ``picks.py`` does the same for slices that do not depend on the rank.
 

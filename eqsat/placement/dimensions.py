@@ -46,11 +46,11 @@ def invited_by(value: Value, axes: Axes) -> list[Dimension]:
         if isinstance(op, ir.AllGather):
             return [(value, op.dim)]
         if isinstance(op, ir.AllReduce):
-            return _all_dimensions(value)
-    elif isinstance(op, ir.Bilinear) and not value.varies & axes.mask:
-        return _all_dimensions(value)  # every rank does the same work
+            return _dimensions(value)
+    elif isinstance(op, ir.Bilinear) and not value.varies & axes.mask:  # every rank repeats it
+        return _dimensions(value, *value.args)
     return []
 
 
-def _all_dimensions(value: Value) -> list[Dimension]:
-    return [(value, dim) for dim in range(value.type.rank)]
+def _dimensions(*values: Value) -> list[Dimension]:
+    return [(value, dim) for value in values for dim in range(value.type.rank)]

@@ -5,12 +5,21 @@ running it freely never ends. It is seeded once for each global tensor instead, 
 e-graph linear in the program.
 """
 
+import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from eqsat import ir
 from eqsat.ir import Axes, Value, unknown
-from eqsat.placement.dimensions import invited_by, sharded_alike
+from eqsat.placement.dimensions import Dimension, invited_by, sharded_alike
+from eqsat.placement.groups import (
+    combination_budget,
+    combinations,
+    divides,
+    is_small,
+    join,
+    single_groups,
+)
 from eqsat.placement.partial import PartialValues
 from eqsat.placement.placements import Partial, Shard, to_global
 from eqsat.placement.propagation import propagate
@@ -19,32 +28,64 @@ from eqsat.rewrite import Given, Regrouping
 
 
 def placements(given: Given) -> Iterator[Value | Regrouping]:
-    """Other places for the collectives over each group of axes."""
-    for axes in given.groups:
-        program = _GlobalProgram(given, axes)
-        yield from program.partials()
-        yield from program.shards()
-        yield from program.values[len(given.terms) :]
+    """Other places for the collectives over each group of axes, and over several at once."""
+    for axes in single_groups(given):
+        program = _GlobalProgram(given, [axes])
+        yield from program.partials(axes)
+        yield from program.shards([axes])
+        yield from program.added
+    yield from _combined(given)
+
+
+def _combined(given: Given) -> Iterator[Value]:
+    """Placements on several groups at once. They multiply, so they have a budget."""
+    budget = combination_budget(given)
+    for groups in combinations(given):
+        program = _GlobalProgram(given, groups if is_small(given) else [])
+        seeds = list(itertools.islice(program.shards(groups), budget + 1))
+        budget -= len(program.values) + len(seeds)
+        if budget < 0:
+            return
+        yield from [*seeds, *program.added]
 
 
 class _GlobalProgram:
     """A program's ``values``, and after them the global tensors that they are parts of."""
 
-    def __init__(self, given: Given, axes: Axes) -> None:
-        self.given, self.axes, self.block = given, axes, given.function.body
+    def __init__(self, given: Given, groups: Sequence[Axes]) -> None:
+        """The tensors are global over all of ``groups``, which come major first."""
+        self.given, self.block = given, given.function.body
         self.values, self.equal = list(given.terms), dict(given.restates)
+        self.roots = list(self.block.roots)  # with an entry for each use from outside ``values``
         self._known = {*self.block.values, *given.terms}
-        self.placed = propagate(given.function, self.values, self.equal, axes)
-        self.sharded = {v: p for v, p in self.placed.items() if isinstance(p.placement, Shard)}
-        self._add(*(placed.global_tensor for placed in self.placed.values()))
-        self.roots = [*self.block.roots]
-        self.roots += [self.sharded[x].global_tensor for x in self.block.roots if x in self.sharded]
+        self._sharded: list[Dimension] = []  # of global tensors, as the program has them
+        for axes in reversed(groups):
+            self._add_global_tensors(axes)
 
-    def partials(self) -> Iterator[Value | Regrouping]:
+    @property
+    def added(self) -> list[Value]:
+        """The values that the program lacks."""
+        return self.values[len(self.given.terms) :]
+
+    def _add_global_tensors(self, axes: Axes) -> None:
+        """Add them for one more group, of the program's values and of those added so far."""
+        placed = propagate(self.given.function, self.values, self.equal, axes)
+        self._add(*(tensor for tensor, _ in placed.values()))
+        self._sharded += [(x, p.dim) for x, p in placed.values() if isinstance(p, Shard)]
+        shards = {value: x for value, (x, p) in placed.items() if isinstance(p, Shard)}
+        self.roots += [shards[x] for x in self.roots if x in shards]
+        for value, tensor in shards.items():
+            self.roots += [tensor for x in self.block.users.get(value, ()) if x not in shards]
+        for value in self.values:
+            terms = placed.get(value.args[0]) if isinstance(value.op, ir.AllReduce) else None
+            if terms and isinstance(terms.placement, Partial):
+                self.equal[terms.global_tensor] = value
+
+    def partials(self, axes: Axes) -> Iterator[Value | Regrouping]:
         """The values with their reductions later and earlier."""
-        given, reductions = self.given, PartialValues(self.axes)
+        given, reductions = self.given, PartialValues(axes)
         reductions.defer(self.values, self.equal)
-        for step in regroup(self._replicated(), self.roots, reductions.partials):
+        for step in regroup(self._replicated(axes), self.roots, reductions.partials):
             if given.reassociates or ir.SUM.exact(step.source.dtype):
                 yield step
                 self.equal[step.target] = step.source
@@ -52,37 +93,34 @@ class _GlobalProgram:
         yield from reductions.later()
         # A value has one partial term, so those that replicated operands join are found apart.
         used_once = {x for x in given.terms if len(self.block.users.get(x, ())) == 1}
-        joining = PartialValues(self.axes, used_once)
+        joining = PartialValues(axes, used_once)
         joining.defer(given.terms, given.restates)
         yield from joining.later()
         for total, moved in reductions.earlier():
             self._add(moved)
             self.equal[moved] = total
 
-    def shards(self) -> Iterator[Value]:
-        """The shards of each global tensor, gathered again at the resharding points."""
-        axes = self.axes
-        for value in self.values:
-            placed = self.placed.get(value.args[0]) if isinstance(value.op, ir.AllReduce) else None
-            if placed and isinstance(placed.placement, Partial):
-                self.equal[placed.global_tensor] = value
-        invited = [dimension for value in self.values for dimension in invited_by(value, axes)]
-        invited += [(x, p.dim) for x, p in self.placed.values() if isinstance(p, Shard)]
-        tensors = [value for value in self._replicated() if value.type.is_tensor]
+    def shards(self, groups: Sequence[Axes]) -> Iterator[Value]:
+        """Each global tensor, ``Replicate`` or ``Shard`` on each of ``groups``.
+
+        The rules find ``Partial``, where the operands of a contraction are sharded along it.
+        """
+        together = join(groups)
+        tensors = [value for value in self._replicated(together) if value.type.is_tensor]
+        invited = [d for axes in groups for value in self.values for d in invited_by(value, axes)]
+        worth = sharded_alike([*self._sharded, *invited], tensors, self.equal, together)
         points = self._resharding_points(tensors)
-        for value, dims in sharded_alike(invited, tensors, self.equal, axes).items():
-            for dim in dims:
-                size = value.shape[dim]
-                if isinstance(size, int) and size > 0 and size % axes.size == 0:
-                    shard = ir.all_slice(value, axes, dim)
-                    yield to_global(shard, axes, Shard(dim)) if value in points else shard
+        for tensor, dims in worth.items():
+            forms = [tensor]
+            for axes in groups:
+                for form, dim in itertools.product(list(forms), dims):
+                    if divides(axes, form.shape[dim]):
+                        forms.append(shard := ir.all_slice(form, axes, dim))
+                        yield to_global(shard, axes, Shard(dim)) if tensor in points else shard
 
     def _resharding_points(self, tensors: list[Value]) -> set[Value]:
         """The tensors that may be gathered: not those inside a chain of elementwise ops."""
         uses = Counter([*self.roots, *(x for value in self.values for x in value.args)])
-        for value, placed in self.sharded.items():
-            users = self.block.users.get(value, ())
-            uses[placed.global_tensor] += len([x for x in users if x not in self.sharded])
         inside = {
             x
             for value in tensors
@@ -92,8 +130,8 @@ class _GlobalProgram:
         }
         return {v for v in tensors if v not in inside and not isinstance(v.op, ir.Generated)}
 
-    def _replicated(self) -> list[Value]:
-        return [value for value in self.values if not value.varies & self.axes.mask]
+    def _replicated(self, axes: Axes) -> list[Value]:
+        return [value for value in self.values if not value.varies & axes.mask]
 
     def _add(self, *terms: Value) -> list[Value]:
         """Add terms and their operands. Returns those that are new."""

@@ -22,8 +22,8 @@ def long_sum(n, plain_first=False):
     return total
 
 
-def replicated_stack(n, mesh=LINE):
-    @program(mesh, *[f"f32[64,64] replicated({', '.join(mesh.axes)})"] * (n + 1))
+def replicated_stack(n, mesh=LINE, size=64):
+    @program(mesh, *[f"f32[{size},{size}] replicated({', '.join(mesh.axes)})"] * (n + 1))
     def stack(x, *ws):
         for w in ws:
             x = x + x @ w
@@ -49,7 +49,19 @@ def test_the_egraph_saturates_in_linear_size(shape):
         assert space.stop_reason == "saturated"
         sizes.append(space.size)
     assert sizes[2] - sizes[1] <= 2.05 * (sizes[1] - sizes[0])
-    assert sizes[2] <= 40 * len(given.main.body.values)
+    assert sizes[2] <= 45 * len(given.main.body.values)
+
+
+@pytest.mark.parametrize("size", [4096, 4094], ids=["divisible", "indivisible"])
+def test_placements_on_several_axes_at_once_keep_the_egraph_linear(size):
+    sizes = []
+    for n in (8, 32):
+        given = replicated_stack(n, CUBE, size)
+        space = saturate(given.main, for_target(configure(), given))
+        assert space.stop_reason != "node limit"
+        sizes.append(space.size)
+    assert sizes[1] <= 4.1 * sizes[0]
+    assert sizes[1] <= 80 * len(given.main.body.values)
 
 
 @pytest.mark.parametrize("plain_first", [False, True])

@@ -1,10 +1,11 @@
 """From a block to an e-graph of the programs that equal it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from eqsat import ir
-from eqsat.ir import Axes, Function, Value, unknown
+from eqsat.ir import Function, Value, unknown
+from eqsat.placement.groups import axis_groups
 from eqsat.rewrite import Context, Given, Step
 from eqsat.rewrite.seeds import seeds_of
 from eqsat.search.egraph.engine import Frozen
@@ -17,7 +18,6 @@ from eqsat.search.stop import NODE_LIMIT, SATURATED
 _NODES = 20_000  # e-nodes that any program may reach, besides this many for each seeded term:
 _NODES_PER_TERM = 6
 _MOST_SEARCHED = 100_000  # values. Each can take 65 kB in the e-graph.
-_SUB_AXES_EFFORT = 8  # from which each axis is also tried in two parts
 
 
 @dataclass(frozen=True)
@@ -65,21 +65,18 @@ def saturate(
     """
     block = function.body
     with settings.phase("seed"):
-        matcher = Matcher(settings, Context(_groups(function, block.values, settings)))
+        matcher = Matcher(settings, Context(axis_groups(function, block.values, settings.effort)))
         values = [v for v in block.values if focus is None or v in focus]
         if cut := len(values) > (most := round(max(1, settings.effort) * _MOST_SEARCHED)):
             focus = frozenset(values := values[:most])
         fixed = tuple(v for v in block.values if focus is not None and v not in focus)
         terms = restate(values, fixed, matcher)
-        context = Context(_groups(function, terms.given, settings))
-        if context != matcher.context:
-            matcher = Matcher(settings, context)
         given = Given(
             function,
             values,
             terms.given,
             terms.restates,
-            context.groups,
+            axis_groups(function, terms.given, settings.effort),
             settings.effort,
             settings.allows(exact=False),
         )
@@ -88,10 +85,16 @@ def saturate(
         seeds = [*terms.seeds, *also, *(x for x in sown if isinstance(x, Value))]
         steps = [x for x in sown if isinstance(x, Step) and settings.makes(x.rule)]
     with settings.phase("saturate"):
-        runner = Runner(matcher, settings)
         known = dict.fromkeys(block.values)
         for value in unknown([*terms.given, *seeds], known):
             known[value] = None
+        # The rules are also offered the axes that only seeds use.
+        context = Context(
+            tuple(dict.fromkeys(given.groups + axis_groups(function, known, settings.effort)))
+        )
+        runner = Runner(
+            matcher if context == matcher.context else Matcher(settings, context), settings
+        )
         runner.egraph.add(known)
         for step in steps:
             runner.egraph.union(step.source, step.target)
@@ -101,13 +104,3 @@ def saturate(
         if cut and reason == SATURATED:
             reason = NODE_LIMIT
         return Space(function, runner.finish(), context, tuple(steps), reason, fixed)
-
-
-def _groups(function: Function, values: Sequence[Value], settings: Settings) -> tuple[Axes, ...]:
-    """The axes that the program communicates or is sharded over, and those of its mesh."""
-    ops = {value.op: None for value in values if isinstance(value.op, ir.OnAxes) and value.args}
-    used = [op.axes for op in ops if not isinstance(op, ir.CollectivePermute)]
-    named = list(function.mesh.axes.values())
-    if settings.effort >= _SUB_AXES_EFFORT:
-        named += [Axes(part) for axes in named for part in (axes.digits[:1], axes.digits[1:])]
-    return tuple(axes for axes in dict.fromkeys([*used, *named]) if axes)
