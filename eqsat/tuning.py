@@ -68,6 +68,7 @@ REFINEMENT_GAIN = 0.002  # of the weight. A refinement that gains less is the la
 # Moves
 
 MOST_OFFERS = 8  # of one move for one loop. Each is priced as a whole program.
+DETOUR_VALUES = 300  # in a function that is small enough to search anew after each such offer
 SINKS = 4  # for one loop. Each takes one set of axes, and few loops reduce over more.
 # Where a move does not fit in memory, it is tried this often, on this share of the last bytes.
 SMALLER_ATTEMPTS, SMALLER_SHARE = 3, 0.7

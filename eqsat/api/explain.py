@@ -39,7 +39,6 @@ def explain(program: Source, other: Source | None = None, **options: Any) -> Res
         after=Cost.total(x.after for x in outcomes),
         stop_reason="found the second program",
         proven_optimal=False,
-        rules={},
         seconds=dict(settings.clock.seconds),
         partitioner=None,
         partitioned=None,

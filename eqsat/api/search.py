@@ -13,7 +13,6 @@ from eqsat.results.optimization import Optimization
 from eqsat.rewrite.partitions import sound_partitions
 from eqsat.search import driver
 from eqsat.search.egraph.cache import EGraphs
-from eqsat.search.extract.credit import rules_used
 from eqsat.search.settings import Settings
 from eqsat.search.stop import BUDGETS, GREEDY_DONE, tightest
 
@@ -34,7 +33,6 @@ def search_program(
             outcomes = [driver.optimize_greedily(f, settings) for f in program.functions]
         else:
             outcomes = [driver.optimize(f, settings, egraphs, others) for f in program.functions]
-        rules = rules_used(stage for outcome in outcomes for stage in outcome.stages)
     peak = max((outcome.after.peak_bytes for outcome in outcomes), default=0)
     if settings.memory_limit and peak > settings.memory_limit:
         problem = DoesNotFit(
@@ -60,7 +58,6 @@ def search_program(
         after=Cost.total([outcome.after for outcome in outcomes]),
         stop_reason=reason,
         proven_optimal=read == "all" and all(outcome.proven for outcome in outcomes),
-        rules=dict(rules.most_common()),
         seconds=dict(settings.clock.seconds),
         partitioner=partitioner,
         partitioned=partitioned,

@@ -1,6 +1,8 @@
 """Testing a loop move: small loops run on numpy as they are, and as the move leaves them."""
 
+import itertools
 import random
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,20 +29,32 @@ class Trial(NamedTuple):
 
 def try_move(move: LoopMove, examples: int, seed: int = 0) -> Trial:
     rng, tested = random.Random(seed), 0
-    for _ in range(examples * _DRAWS):
-        function = sample_loop(rng)
-        (loop,) = {x.args[0] for x in function.body.results}
+    drawn = (sample_loop(rng) for _ in range(examples * _DRAWS))
+    for function in itertools.chain(_own_examples(move), drawn):
+        block = function.body
+        loops = [x for x in block.values if isinstance(x.op, ir.While)]
         try:
-            offers = [offer.block for offer in move.offers(function.body, loop)]
+            offers = [offer.block for loop in loops for offer in move.offers(block, loop)]
             failure = _difference(function, offers, move.exact, rng)
         except EqsatError as problem:
-            failure = str(problem)
+            failure = str(problem).replace(f" move {move.name}:", "")  # the caller names it
         if failure:
             return Trial(tested, failure, eqs.text([function]))
-        tested += 1 if offers else 0
+        if offers:
+            tested += 1
         if tested == examples:
             break
-    return Trial(tested, None if tested else "it applies to none of the loops that it is tested on")
+    if not tested:
+        return Trial(0, "it applies to none of the loops that it was tested on; give an example=")
+    return Trial(tested)
+
+
+def _own_examples(move: LoopMove) -> Sequence[Function]:
+    if move.example is None:
+        return ()
+    from eqsat.formats.eqs import parser  # lark is slow to import
+
+    return parser.read(str(move.example), f"the example of move {move.name}", {}).functions
 
 
 def _difference(

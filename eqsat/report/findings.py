@@ -47,6 +47,8 @@ def waste(change: Change) -> str:
     gone = {"", *(x.op.name for x in old)}
     if known := next((text for rule, op, text in _WASTE if rule in used and op in gone), None):
         return known
+    if change.moves_loop:
+        return "a loop is cheaper in another form"
     if used == {"fuse_kernels"}:
         return "ops can be grouped into kernels another way"
     if is_local(change):
@@ -62,7 +64,7 @@ def waste(change: Change) -> str:
 def sides(change: Change, mesh: Mesh) -> tuple[str, str]:
     """What went, and what came."""
     known = (_SIDES[x.rule] for x in change.rewrites if x.rule in _SIDES)
-    old, new = next(known, ("{}", "{}"))
+    old, new = next(known, ("a loop", "its new form") if change.moves_loop else ("{}", "{}"))
     was, now = (listed(xs, mesh, is_local(change)) for xs in (change.removed, change.added))
     return old.format(was), new.format(now)
 

@@ -1,12 +1,15 @@
 """An optimized program, with the figures of its search."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
 from eqsat.cost import Cost
+from eqsat.garbage import without_cycle_collection
 from eqsat.ir import Program
 from eqsat.results import coverage
 from eqsat.search.egraph.cache import EGraphs
+from eqsat.search.explain.credit import rules_used
 from eqsat.search.settings import Settings
 from eqsat.search.state import Outcome
 
@@ -20,7 +23,6 @@ class Optimization:
     after: Cost
     stop_reason: str
     proven_optimal: bool  # within the e-graph, under extraction's additive estimate
-    rules: dict[str, int]  # how many ops each rule made or removed
     seconds: dict[str, float]  # by phase
     # For a program that XLA partitions: the partitioner that the search started from, and the cost
     # of its partition. ``before`` is the cost of XLA's own.
@@ -30,6 +32,13 @@ class Optimization:
     settings: Settings = field(repr=False)
     outcomes: tuple[Outcome, ...] = field(repr=False)  # for each function
     egraphs: EGraphs = field(repr=False, default_factory=EGraphs)  # for further searches to use
+
+    @functools.cached_property
+    def rules(self) -> dict[str, int]:
+        """How often the certificate uses each rule and move."""
+        with without_cycle_collection():
+            used = rules_used(stage for outcome in self.outcomes for stage in outcome.stages)
+        return dict(used.most_common())
 
     @property
     def changed(self) -> bool:

@@ -3,6 +3,7 @@
 ``rules/MOVES.md`` shows how to write one.
 """
 
+import contextlib
 import functools
 import itertools
 import traceback
@@ -66,20 +67,39 @@ class LoopMove(Move):
     """A function that is given a loop, and yields other ways to compute its results."""
 
     def __init__(
-        self, function: LoopFunction, exact: bool, keeps_effects: bool, worth: Worth | None
+        self,
+        function: LoopFunction,
+        *,
+        exact: bool = True,
+        keeps_effects: bool = False,
+        worth: Worth | None = None,
+        example: str | None = None,
     ) -> None:
         summary = " ".join((function.__doc__ or "").split())
         super().__init__(function.__name__, function.__module__.rpartition(".")[2], summary, exact)
-        self.function, self.keeps_effects, self.worth = function, keeps_effects, worth
+        self.function, self.keeps_effects = function, keeps_effects
+        self.worth, self.example = worth, example
+
+    def is_worth(self, block: Block, loop: Value) -> bool:
+        with self._blamed():
+            return self.worth is None or self.worth(loop, block)
 
     def offers(self, block: Block, loop: Value) -> Iterator[Offer]:
         """Raises ``EqsatError`` if the function fails, or yields what cannot stand for the loop."""
         if _is_effectful(loop) and not self.keeps_effects:
             return
-        try:
-            for results in itertools.islice(self.function(loop), tuning.MOST_OFFERS):
+        with self._blamed():
+            offered = self.function(loop)
+            ir.require(isinstance(offered, Iterable), "it must yield its results, not return them")
+            for results in itertools.islice(offered, tuning.MOST_OFFERS):
                 yield self._offer(block, loop, results)
-        except Exception as problem:
+
+    @contextlib.contextmanager
+    def _blamed(self) -> Iterator[None]:
+        """A move is anyone's code. Whatever goes wrong in it is an error that names its line."""
+        try:
+            yield
+        except (Exception, SystemExit) as problem:
             code = self.function.__code__
             frames = traceback.extract_tb(problem.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == code.co_filename]
@@ -109,23 +129,18 @@ class LoopMove(Move):
 def loop_move(function: LoopFunction, /) -> LoopMove: ...
 @overload
 def loop_move(
-    *, exact: bool = True, keeps_effects: bool = False, worth: Worth | None = None
-) -> Callable[[LoopFunction], LoopMove]: ...
-def loop_move(
-    function: LoopFunction | None = None,
-    /,
     *,
     exact: bool = True,
     keeps_effects: bool = False,
     worth: Worth | None = None,
-) -> Any:
+    example: str | None = None,
+) -> Callable[[LoopFunction], LoopMove]: ...
+def loop_move(function: LoopFunction | None = None, /, **options: Any) -> Any:
     """Make a move of a generator that yields, for a loop, lists of values that equal its results.
 
-    One that may reorder float sums is not ``exact``. Only one that ``keeps_effects`` is given loops
-    with effects, and it must always yield the parts of one new loop. ``worth`` saves time: the
-    search tries the move only where it holds.
+    ``rules/MOVES.md`` explains the options.
     """
-    make = functools.partial(LoopMove, exact=exact, keeps_effects=keeps_effects, worth=worth)
+    make = functools.partial(LoopMove, **options)
     return make if function is None else make(function)
 
 

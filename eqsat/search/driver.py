@@ -22,6 +22,7 @@ _REWRITES: tuple[Proposer, ...] = (
     loops.propose_moves,  # since a new body may have new collectives to hoist
     rounds.propose,  # saturation and extraction
     batch.propose,  # one launch for several small collectives
+    loops.propose_detours,  # all of this again, after a loop move that did not pay at once
 )
 
 

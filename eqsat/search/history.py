@@ -62,10 +62,6 @@ class Sunk:
     new: Value
     rule = SINK_REDUCTION.name
 
-    @property
-    def rules(self) -> list[str]:
-        return [self.rule]
-
 
 @dataclass(frozen=True)
 class Moved:

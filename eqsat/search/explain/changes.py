@@ -75,7 +75,8 @@ class Changes:
         elif isinstance(stage, history.Fused):
             forward = any(map(ir.is_kernel, stage.after.values))
         rewrite = Rewrite(rule, forward, times, example, lambda: stage.after)
-        return Change(removed, added, 1, [rewrite], self.locations)
+        moves_loop = isinstance(stage, history.Moved)
+        return Change(removed, added, 1, [rewrite], self.locations, moves_loop=moves_loop)
 
 
 def everywhere(block: Block) -> Iterator[tuple[Value, tuple[Value, ...]]]:

@@ -42,6 +42,7 @@ class Change:
     rewrites: list[Rewrite] = field(default_factory=list)
     locations: Mapping[Value, Location] = field(default_factory=dict)  # of values before it
     in_region: bool = False
+    moves_loop: bool = False  # whether it is the work of a loop move
 
 
 @dataclass(eq=False)

@@ -1,7 +1,9 @@
 """Trying each loop move on each loop."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from eqsat import ir, tuning
 from eqsat.ir import Block, Function, Value
@@ -24,6 +26,23 @@ def propose_moves(search: Search) -> Iterator[Candidate]:
         yield from _on_each_loop(search, functools.partial(_moved, move), times=1)
 
 
+def propose_detours(search: Search) -> Iterator[Candidate]:
+    """A move that gained nothing by itself may let the other rewrites gain, as unrolling does."""
+    given, settings = search.given, search.settings
+    if len(list(ir.nested_values(given.block))) > tuning.DETOUR_VALUES * settings.effort:
+        return
+    for move in _loop_moves(settings):
+        if any(isinstance(x, Moved) and x.rule == move.name for x in search.best.stages):
+            continue
+        others = replace(settings, moves=tuple(x for x in settings.moves if x is not move))
+        offers = (
+            x for at in _loops(given.block) for x in _moved(move, given.function, at, settings)
+        )
+        for stage in itertools.islice(offers, tuning.MOST_OFFERS):
+            moved = given.then(stage)
+            yield moved.then(*search.nested(moved.function, others).stages)
+
+
 def _on_each_loop(search: Search, offers: Offers, times: int) -> Iterator[Candidate]:
     # Each accepted candidate has new values, so loops are known by their places.
     for place in range(len(_loops(search.best.block))):
@@ -44,7 +63,7 @@ def _sunk(function: Function, loop: Value, settings: Settings) -> Iterator[Stage
 
 def _moved(move: LoopMove, function: Function, loop: Value, settings: Settings) -> Iterator[Stage]:
     block = function.body
-    if move.worth is None or move.worth(loop, block):
+    if move.is_worth(block, loop):
         for offer in move.offers(block, loop):
             yield Moved(block, offer.block, loop, offer.loop, move.name)
 
