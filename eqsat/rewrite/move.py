@@ -140,8 +140,9 @@ def loop_move(function: LoopFunction | None = None, /, **options: Any) -> Any:
 
     ``rules/MOVES.md`` explains the options.
     """
-    make = functools.partial(LoopMove, **options)
-    return make if function is None else make(function)
+    if function is None:
+        return functools.partial(LoopMove, **options)
+    return LoopMove(function, **options)
 
 
 def ever_fewer(things: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
