@@ -28,6 +28,10 @@ LAST_ITERATIONS = 3  # a store, a load of it, and the rule that sees both
 # For each term and group of axes. A seeder that yields more is taken never to end.
 SEEDS_PER_TERM = 1000
 
+# Values in a program that is also seeded with longer ways to write its ops, such as one reshape as
+# two. Those seldom lead anywhere, so they are offered only where they cost next to nothing.
+SMALL_PROGRAM = 8
+
 # How deep a replicated operand of a sharded op is computed afresh at the global size, rather than
 # gathered. Masks and scales are a few broadcasts and elementwise ops. It bounds the recursion.
 REGENERATED_DEPTH = 6

@@ -20,6 +20,7 @@ from eqsat.rewrite import (
     finite,
     rule,
 )
+from eqsat.rules import backward
 
 
 @rule(forward=NEARBY, backward=NEARBY)
@@ -62,19 +63,19 @@ def undo_convert(x: Tensor, wide: DType, narrow: DType) -> Equal:
     return Equal(convert(convert(x, wide), narrow), x, when=wide.holds(x.dtype))
 
 
-@rule(forward=WRITTEN)
+@rule(forward=WRITTEN, seeds=backward.two_reshapes)
 def compose_reshapes(x: Tensor, middle: Shape, shape: Shape) -> Equal:
     """Two reshapes are one."""
     return Equal(reshape(reshape(x, middle), shape), reshape(x, shape))
 
 
-@rule(forward=WRITTEN)
+@rule(forward=WRITTEN, seeds=backward.two_transposes)
 def compose_transposes(f: Transpose, g: Transpose, x: Tensor) -> Equal:
     """Two transposes are one."""
     return Equal(g(f(x)), Transpose(_after(f, g))(x))
 
 
-@rule(forward=ALWAYS)
+@rule(forward=ALWAYS, seeds=backward.idle_reshape)
 def same_shape(x: Tensor, shape: Shape) -> Equal:
     """A reshape to the operand's own shape does nothing."""
     return Equal(reshape(x, shape), x)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 from eqsat.ir import Broadcast, DynamicBroadcast, Elementwise, Head, Op, Type, Value
 from eqsat.rewrite import ALWAYS, WRITTEN, Context, Equal, Family, Tensor, computed, rule, variables
 from eqsat.rewrite.trace import among
+from eqsat.rules import backward
 
 _ORIGIN = "MHLO BroadcastPropagation"
 
@@ -51,13 +52,13 @@ def dynamic_broadcast_through(f: DynamicSpread, extents: Tensor) -> Equal:
     return _commuted(f, extents)
 
 
-@rule(forward=WRITTEN, origin=_ORIGIN)
+@rule(forward=WRITTEN, origin=_ORIGIN, seeds=backward.two_broadcasts)
 def compose_broadcasts(f: Broadcast, g: Broadcast, x: Tensor) -> Equal:
     """Two broadcasts are one."""
     return Equal(g(f(x)), _after(f, g)(x))
 
 
-@rule(forward=ALWAYS, origin=_ORIGIN)
+@rule(forward=ALWAYS, origin=_ORIGIN, seeds=backward.two_dynamic_broadcasts)
 def compose_dynamic_broadcasts(
     f: DynamicBroadcast, g: DynamicBroadcast, x: Tensor, middle: Tensor, extents: Tensor
 ) -> Equal:
@@ -65,7 +66,7 @@ def compose_dynamic_broadcasts(
     return Equal(g(f(x, middle), extents), _after(f, g)(x, extents))
 
 
-@rule(forward=ALWAYS, origin=_ORIGIN)
+@rule(forward=ALWAYS, origin=_ORIGIN, seeds=backward.static_broadcast_first)
 def absorb_broadcast(f: Broadcast, g: DynamicBroadcast, x: Tensor, extents: Tensor) -> Equal:
     """A dynamic broadcast takes in a static one."""
     return Equal(g(f(x), extents), _after(f, g)(x, extents))

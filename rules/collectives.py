@@ -41,6 +41,7 @@ from eqsat.rewrite import (
     rule,
 )
 from eqsat.rewrite.floats import is_narrow
+from eqsat.rules import backward
 
 SHARD = "MLIR Shard Simplify"
 
@@ -67,7 +68,7 @@ def split_all_reduce(x: Tensor, axes: Axes, kind: Reducer, d: Dim) -> Equal:
     )
 
 
-@rule(forward=ALWAYS, origin=SHARD)
+@rule(forward=ALWAYS, origin=SHARD, seeds=backward.slice_of_own_gather)
 def slice_of_gather(x: Tensor, axes: Axes, d: Dim) -> Equal:
     """Your own slice of a gather is what you put in."""
     return Equal(all_slice(all_gather(x, axes, d), axes, d), x)
@@ -108,7 +109,7 @@ def exchange_blocks(x: Tensor, axes: Axes, split: Dim, concat: Dim) -> Equal:
     return Equal(reshape(placed, moved.shape), moved)
 
 
-@rule(forward=RESTATED, origin=SHARD)
+@rule(forward=RESTATED, origin=SHARD, seeds=backward.idle_collective)
 def group_of_one(f: OnAxes, x: Tensor) -> Equal:
     """A collective among one rank does nothing."""
     return Equal(

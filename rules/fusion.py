@@ -24,6 +24,7 @@ from eqsat.ir import (
 from eqsat.rewrite import ALWAYS, NEVER, RESTATED, Equal, Tensor, computed, rule, variables
 from eqsat.rewrite.regroup import Regrouped, Reordered, matching_groups
 from eqsat.rewrite.trace import among
+from eqsat.rules import backward
 
 LINALG = "MLIR linalg ElementwiseOpFusion"
 
@@ -54,7 +55,13 @@ def reshape_result(f: Regrouped) -> Equal:
     return Equal(f.reshape(f.old(*xs)), f.new(*inside))
 
 
-@rule(forward=RESTATED, backward=NEVER, origin=LINALG, needs_kernels=True)
+@rule(
+    forward=RESTATED,
+    backward=NEVER,
+    origin=LINALG,
+    needs_kernels=True,
+    seeds=backward.collapsed_loops,
+)
 def reshape_operand(f: Regrouped) -> Equal:
     """An op can take one operand as it was before a reshape, if the rest is reshaped to match."""
     xs = variables(f.new)
@@ -72,33 +79,43 @@ def transpose_through(f: Reordered) -> Equal:
     return Equal(f.transpose(f.old(*xs)), f.new(*inside))
 
 
-@rule(forward=RESTATED | ALWAYS, origin=LINALG, needs_kernels=True)
+@rule(
+    forward=RESTATED | ALWAYS,
+    origin=LINALG,
+    needs_kernels=True,
+    seeds=backward.transposed_broadcast,
+)
 def transpose_broadcast(f: Broadcast, g: Transpose, x: Tensor) -> Equal:
     """A transposed broadcast is a broadcast."""
     return Equal(g(f(x)), _permuted(f, g, x))
 
 
-@rule(forward=RESTATED | ALWAYS, origin=LINALG, needs_kernels=True)
+@rule(
+    forward=RESTATED | ALWAYS,
+    origin=LINALG,
+    needs_kernels=True,
+    seeds=backward.broadcast_of_transpose,
+)
 def broadcast_transpose(f: Transpose, g: Broadcast, x: Tensor) -> Equal:
     """A broadcast takes its operand's dimensions in any order."""
     return Equal(g(f(x)), Broadcast(g.shape, _before(f, g))(x))
 
 
-@rule(forward=RESTATED | ALWAYS, origin=LINALG, needs_kernels=True)
+@rule(forward=RESTATED | ALWAYS, origin=LINALG, needs_kernels=True, seeds=backward.broadcast_scalar)
 def fold_splat(f: Layout, c: Constant) -> Equal:
     """However a constant with one element is indexed, it gives that element."""
     moved = f(c())
     return Equal(moved, _like(moved, c), when=c.is_splat)
 
 
-@rule(forward=RESTATED | ALWAYS, origin=LINALG, needs_kernels=True)
+@rule(forward=RESTATED | ALWAYS, origin=LINALG, needs_kernels=True, seeds=backward.broadcast_index)
 def fold_index(f: Layout, i: Iota) -> Equal:
     """A loop's index, seen through an index map, is computed from the new loops' indices."""
     moved = f(i())
     return Equal(moved, _index(moved, i))
 
 
-@rule(forward=ALWAYS, origin="MLIR Shard Simplify", needs_kernels=True)
+@rule(forward=ALWAYS, origin="MLIR Shard Simplify", needs_kernels=True, seeds=backward.grid_shape)
 def fold_grid_shape(query: RankTable) -> Equal:
     """What is the same for every rank, such as the size of a static axis, is a constant."""
     return Equal(query(), _entry(query), when=_uniform(query))

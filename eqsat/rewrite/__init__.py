@@ -18,7 +18,7 @@ from eqsat.rewrite.floats import keeps_nan
 from eqsat.rewrite.move import LoopMove, Move, loop_move
 from eqsat.rewrite.picks import Chosen, Picked
 from eqsat.rewrite.rule import Direction, Numerics, Rule, Trigger, rule
-from eqsat.rewrite.seeds import Given, Regrouping, each_value
+from eqsat.rewrite.seeds import Given, Regrouping, Written, each_value, left_sides
 from eqsat.rewrite.trace import computed, each, variables
 
 ALWAYS, NEARBY, NEVER = Trigger.ALWAYS, Trigger.NEARBY, Trigger.NEVER
@@ -59,12 +59,14 @@ __all__ = [
     "Tensor",
     "Tensors",
     "Trigger",
+    "Written",
     "computed",
     "each",
     "each_value",
     "few_terms",
     "finite",
     "keeps_nan",
+    "left_sides",
     "loop_move",
     "nonzero",
     "replicated",

@@ -37,18 +37,25 @@ class Regrouping(NamedTuple):
     target: Value
 
 
+class Written(NamedTuple):
+    """A seed on which the ``WRITTEN`` and ``RESTATED`` directions run, as on the program."""
+
+    term: Value
+
+
 # A seed is only a term, and rules decide what it equals, so a poor one cannot make a result wrong.
-Seeder: TypeAlias = Callable[[Given], Iterable[Value | Regrouping]]
+Seed: TypeAlias = Value | Written | Regrouping
+Seeder: TypeAlias = Callable[[Given], Iterable[Seed]]
 
 
-def each_value(offer: Callable[[Value, Given], Iterable[Value | Regrouping]]) -> Seeder:
+def each_value(offer: Callable[[Value, Given], Iterable[Seed]]) -> Seeder:
     """Make a seeder of a generator that is given one tensor of the program at a time.
 
     Where it makes an ill-typed term, that tensor's remaining seeds are skipped.
     """
 
     @functools.wraps(offer)
-    def seeder(given: Given) -> Iterator[Value | Regrouping]:
+    def seeder(given: Given) -> Iterator[Seed]:
         for value in given.values:
             if value.type.is_tensor:
                 with suppress(IllTyped):
@@ -57,7 +64,21 @@ def each_value(offer: Callable[[Value, Given], Iterable[Value | Regrouping]]) ->
     return seeder
 
 
-def seeds_of(seeder: Seeder, given: Given) -> Iterator[Value | Step]:
+def left_sides(offer: Callable[[Value, Given], Iterable[Value]]) -> Seeder:
+    """Like ``each_value``, but only in a small program, and each term counts as ``Written``.
+
+    This runs a rule backward where its right side does not show what its left side could be.
+    """
+
+    @functools.wraps(offer)
+    def seeder(given: Given) -> Iterator[Seed]:
+        if len(given.function.body.values) <= tuning.SMALL_PROGRAM * given.effort:
+            yield from each_value(lambda *args: map(Written, offer(*args)))(given)
+
+    return seeder
+
+
+def seeds_of(seeder: Seeder, given: Given) -> Iterator[Value | Written | Step]:
     """A seeder's terms, and a step for each of its regroupings that the numerics policy allows.
 
     A seeder is anyone's code. Whatever is wrong with it raises an ``EqsatError`` with its line.
@@ -74,6 +95,8 @@ def seeds_of(seeder: Seeder, given: Given) -> Iterator[Value | Step]:
                 raise EqsatError(f"it yields over {most:,.0f} seeds for {len(given.terms)} terms")
             if isinstance(seed, Regrouping):
                 yield from _regrouped(seed, given, known)
+            elif isinstance(seed, Written):
+                yield Written(_checked(seed.term, given, known))
             else:
                 yield _checked(seed, given, known)
     except (Exception, SystemExit) as problem:

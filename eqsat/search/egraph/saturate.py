@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from eqsat import ir
 from eqsat.ir import Function, Value, unknown
 from eqsat.placement.groups import axis_groups
-from eqsat.rewrite import Context, Given, Step
+from eqsat.rewrite import Context, Given, Step, Written
 from eqsat.rewrite.seeds import seeds_of
 from eqsat.search.egraph.engine import Frozen
 from eqsat.search.egraph.matcher import Matcher
@@ -82,6 +82,8 @@ def saturate(
         )
         seeders = dict.fromkeys(rule.seeds for rule in settings.rules if place)
         sown = [seed for seeder in seeders if seeder for seed in seeds_of(seeder, given)]
+        if written := [x.term for x in sown if isinstance(x, Written)]:
+            terms = restate(ir.walk([*values, *written]), fixed, matcher)
         seeds = [*terms.seeds, *also, *(x for x in sown if isinstance(x, Value))]
         steps = [x for x in sown if isinstance(x, Step) and settings.makes(x.rule)]
     with settings.phase("saturate"):
