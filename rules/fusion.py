@@ -21,7 +21,7 @@ from eqsat.ir import (
     reshape,
     store,
 )
-from eqsat.rewrite import ALWAYS, NEVER, RESTATED, Equal, Tensor, computed, rule, variables
+from eqsat.rewrite import ALWAYS, LAST, NEVER, RESTATED, Equal, Tensor, computed, rule, variables
 from eqsat.rewrite.regroup import Regrouped, Reordered, matching_groups
 from eqsat.rewrite.trace import among
 from eqsat.rules import backward
@@ -29,19 +29,19 @@ from eqsat.rules import backward
 LINALG = "MLIR linalg ElementwiseOpFusion"
 
 
-@rule(forward=ALWAYS, origin=LINALG, needs_kernels=True)
+@rule(forward=ALWAYS, backward=LAST, origin=LINALG, needs_kernels=True)
 def fuse_kernels(x: Tensor) -> Equal:
     """A kernel can compute what it would load from another, or leave that to another."""
     return Equal(load(store(x)), x)
 
 
-@rule(forward=ALWAYS, origin="IREE IdentifyReductionRegions", needs_kernels=True)
+@rule(forward=ALWAYS, backward=LAST, origin="IREE IdentifyReductionRegions", needs_kernels=True)
 def outline_kernel(x: Tensor) -> Equal:
     """Any value can be the result of a kernel. If it is a reduction, that is its region."""
     return Equal(store(x), x)
 
 
-@rule(forward=ALWAYS, origin=LINALG, needs_kernels=True)
+@rule(forward=ALWAYS, backward=LAST, origin=LINALG, needs_kernels=True)
 def read_memory(x: Tensor) -> Equal:
     """A load gives what is in memory."""
     return Equal(load(x), x)

@@ -13,7 +13,7 @@ from eqsat.cost import price
 from eqsat.formats.upstream.module import frame_for
 from eqsat.ir import load, store
 from eqsat.ir.nest import Nest
-from eqsat.ir.outline import outline
+from eqsat.ir.outline import as_stored
 from eqsat.report.kernels import kernels_of
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -28,8 +28,8 @@ def tensors(*shapes):
 def unfused(params, *results, mesh=MESH):
     """A program of upstream MLIR with a kernel for each op that computes."""
     block = ir.Block(params, results)
-    pinned = {x for x in block.values if x.args and not isinstance(x.op, ir.Layout)}
-    functions = (ir.Function("main", mesh, outline(block, pinned=pinned, merge=False)),)
+    stored = {x for x in block.values if x.args and not isinstance(x.op, ir.Layout)}
+    functions = (ir.Function("main", mesh, as_stored(block, stored)),)
     return ir.Program(functions, frame_for(functions))
 
 

@@ -8,7 +8,7 @@ from llvm_tools import agree, linalg_ops, needs_mlir_opt
 from eqsat import ir
 from eqsat.errors import IllTyped
 from eqsat.formats.upstream.module import frame_for
-from eqsat.ir.outline import outline
+from eqsat.ir.outline import as_stored
 
 pytestmark = needs_mlir_opt
 N, M = ir.symbol("n0", 8), ir.symbol("n1", 8)
@@ -77,7 +77,7 @@ def random_module(seed):
             if 0 < (made := step(rng, values)).type.elements < 5000:
                 values.append(ir.Remainder()(made, ir.full(made.type, 1009)) if seed % 2 else made)
     block = ir.Block(params, (values[-1], rng.choice(values[2:])))
-    apart = outline(block, pinned={x for x in values if x.args}, merge=False)
+    apart = as_stored(block, values)
     functions = (ir.Function("f", ir.Mesh(), apart),)
     return frame_for(functions).write(functions)
 

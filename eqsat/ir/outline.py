@@ -1,13 +1,14 @@
-"""Divides a block into kernels: which values are stored, and which stores share a launch.
+"""Puts a block's ops into kernels, given which values are stored.
 
-Every decision compares the prices of whole nests. An op in two kernels is so paid for twice, which
-a sum over the nodes of a DAG would miss.
+Two moves can then improve on that: to recompute a stored value in its readers, and to give several
+kernels one launch. Each compares the prices of whole nests, so an op in two is paid for twice.
 """
 
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from typing import TypeAlias
 
 from eqsat.errors import IllTyped
 from eqsat.ir.block import Block
@@ -29,43 +30,56 @@ from eqsat.ir.ops.layout import Broadcast, Reshape
 from eqsat.ir.ops.leaves import Empty, Extent, splat
 from eqsat.ir.value import Value
 
-_MAX_BODY = 256  # a larger kernel is not grown further, which keeps planning linear
-_MAX_RESULTS = 8
+MAX_BODY = 256  # ops. A larger kernel is not grown further, which keeps the search linear.
+_MAX_RESULTS = 8  # likewise
 _TIE = 1 - 1e-9  # at one price, computing a value once is better
-_LAUNCH_BYTES = 1 << 22
+
+Price: TypeAlias = Callable[[Nest], float]
 
 
-def roughly(nest: Nest) -> float:
-    """A price for where there is no cost model."""
-    return _LAUNCH_BYTES + nest.traffic + nest.flops / 16
+def outline(block: Block) -> Block:
+    """Kernels for where there is no cost model: each element is computed once."""
+    plan = _Plan(block, _computed_once(block, (), ()), (), lambda nest: 1 + nest.traffic)
+    return plan.build(plan.merged())
 
 
-def outline(
+def as_stored(block: Block, stored: Collection[Value], on_host: Collection[Value] = ()) -> Block:
+    """A kernel for each ``stored`` value that needs one. Those ``on_host`` are in none."""
+    plan = _Plan(block, stored, on_host)
+    return plan.build(plan.unmerged())
+
+
+def improved(
     block: Block,
-    price: Callable[[Nest], float] = roughly,
-    pinned: Collection[Value] = (),
-    loose: Collection[Value] = (),
+    stored: Collection[Value],
+    on_host: Collection[Value],
+    price: Price,
     *,
-    merge: bool = True,
+    merge: bool,
 ) -> Block:
-    """A block without kernels, with them. ``pinned`` values are stored, ``loose`` ones in none."""
-    plans = []
-    for hopeful in (merge, False):
-        plan = _Plan(block, price, pinned, loose, hopeful)
-        plan.recompute()
-        plans.append((plan, plan.merge() if merge else list(plan.nests.values())))
-        if not plan.hoped:
-            break
-    plan, launched = min(plans, key=lambda pair: sum(map(price, pair[1])))
-    return plan.build(launched)
+    """Like ``as_stored``, after the moves that lower the price.
+
+    A value that several kernels compute may be cheaper as a second result of one of them. So the
+    moves also start from storing each such value, in the hope of a merge.
+    """
+    once = _computed_once(block, stored, on_host)
+    plans = [_Plan(block, once, on_host, price, recompute=True, expect_merges=merge)]
+    if plans[0].kept_for_merge or not once.issubset({*stored, *on_host, *block.roots}):
+        plans.append(_Plan(block, stored, on_host, price, recompute=True))
+    launched = [(plan, plan.merged() if merge else plan.unmerged()) for plan in plans]
+    plan, nests = min(launched, key=lambda pair: sum(map(price, pair[1])))
+    return plan.build(nests)
 
 
 def is_outlined(block: Block) -> bool:
     """Whether every kernel is one nest, and every op that needs one is in a kernel."""
-    return all(
-        Nest.of(x) if is_kernel(x) else not (_launches(x) and not is_scalar(x)) and x.op != Load()
-        for x in in_memory(block)
-    )
+
+    def is_in_place(value: Value) -> bool:
+        if is_kernel(value):
+            return Nest.of(value) is not None
+        return not isinstance(value.op, Load) and (is_scalar(value) or not starts_kernel(value))
+
+    return all(map(is_in_place, in_memory(block)))
 
 
 def is_scalar(value: Value) -> bool:
@@ -73,7 +87,7 @@ def is_scalar(value: Value) -> bool:
     return not value.shape and (isinstance(value.op, Elementwise) or is_lookup(value))
 
 
-def _launches(value: Value) -> bool:
+def starts_kernel(value: Value) -> bool:
     """Whether it takes a kernel to put a value in memory."""
     if isinstance(value.op, Reshape | Empty):
         return False
@@ -87,41 +101,88 @@ def _launches(value: Value) -> bool:
     return is_pointwise(value) or is_reduction(value)
 
 
+def _computed_once(
+    block: Block, stored: Collection[Value], on_host: Collection[Value]
+) -> set[Value]:
+    """``stored``, and what else must be so that no element is computed twice."""
+    stored = {*stored, *on_host}
+    kernels: defaultdict[Value, set[object]] = defaultdict(set)  # some that would compute a value
+    needed = set(block.roots)  # in memory, by something other than a kernel
+    repeated: set[Value] = set()  # each of whose elements several iterations would compute
+    for value in reversed(block.values):
+        users = kernels.pop(value, set())
+        if is_reduction(value):
+            shared = len(users) > 1 or len(block.users[value]) > 1
+        else:
+            shared = len(users) > 1 or value in repeated or _accumulates(value, block)
+        if (value in needed or shared) and not is_index_map(value):
+            stored.add(value)
+        in_no_body = not (is_pointwise(value) or is_reduction(value)) or value in on_host
+        if in_no_body or (value in needed and not starts_kernel(value)):
+            needed.update(value.args)
+        if isinstance(value.op, Fold):
+            users = {value.args}  # all results of a fold come from one kernel
+        elif value in stored or is_reduction(value):
+            users = {value}
+        elif value in needed:
+            users.add(value)
+        is_product = is_reduction(value) and len(value.args) == 2
+        passes_on = is_index_map(value) and value in repeated
+        if isinstance(value.op, Broadcast) or is_product or passes_on:
+            repeated.update(value.args)
+        for x in value.args:
+            if len(kernels[x]) < 2:  # two are enough to tell that it is shared
+                kernels[x] |= users
+    return stored
+
+
+def _accumulates(value: Value, block: Block) -> bool:
+    """Whether a reduction can start from a tensor in memory, which saves filling another."""
+    if len(value.args) != 2 or is_reduction(value.args[0]) == is_reduction(value.args[1]):
+        return False
+    initial, total = sorted(value.args, key=is_reduction)
+    alone = len(block.users[total]) == 1 and continues(value.op, total)
+    return alone and (not is_pointwise(initial) or isinstance(initial.op, Reshape))
+
+
 class _Plan:
+    """A nest for each value that is in memory and needs a kernel."""
+
     def __init__(
         self,
         block: Block,
-        price: Callable[[Nest], float],
-        pinned: Collection[Value],
-        loose: Collection[Value],
-        hopeful: bool,
+        stored: Collection[Value],
+        on_host: Collection[Value],
+        price: Price = lambda nest: 0,
+        *,
+        recompute: bool = False,
+        expect_merges: bool = False,
     ) -> None:
-        """A ``hopeful`` plan stores a value in the hope that its first reader shares the launch."""
-        self.hopeful, self.hoped = hopeful, False
+        """With ``recompute``, a stored value moves into its readers where that is cheaper.
+
+        With ``expect_merges`` it stays if it would save more by sharing its first reader's launch.
+        """
+        self.block, self.price, self.expect_merges = block, price, expect_merges
+        self.kept_for_merge = False
         self.order = {value: i for i, value in enumerate(block.values)}
-        self.block, self.price, self.pinned, self.loose = block, price, pinned, loose
-        self.stored = {*pinned, *loose}
+        self.stored = {*stored, *on_host}
         self.outside = set(block.roots)  # what something other than a kernel needs in memory
         self.nests: dict[Value, Nest] = {}
         self.readers: defaultdict[Value, dict[Value, None]] = defaultdict(dict)
-
-    def recompute(self) -> None:
-        """Store what several kernels use or one repeats, unless recomputing it is cheaper.
-
-        Users come first, so each kernel is complete when its inputs are considered.
-        """
-        self._store_shared()
-        for value in reversed(self.block.values):
+        for value in reversed(block.values):  # so each kernel is complete before its inputs' turn
             if value not in self.outside and not self.readers[value]:
                 continue
-            if not _launches(value) or value in self.loose:
+            if not starts_kernel(value) or value in on_host:
                 self.outside.update(value.args)
                 continue
             nest = self._nest([value])
-            if value in self.outside or not self._dissolve(value, nest):
+            if value in self.outside or not (recompute and self._move_into_readers(value, nest)):
                 self._keep(value, nest)
 
-    def merge(self) -> list[Nest]:
+    def unmerged(self) -> list[Nest]:
+        return list(self.nests.values())
+
+    def merged(self) -> list[Nest]:
         """Give one launch to kernels with the same loops, between which nothing else has to run.
 
         A nest reads only from earlier stages, so there is no cycle.
@@ -177,45 +238,6 @@ class _Plan:
                 new[value] = value.head(*[new[x] for x in needs])
         return self.block.with_roots([new[x] for x in self.block.roots])
 
-    def _store_shared(self) -> None:
-        """The first guess: compute each element once."""
-        kernels: defaultdict[Value, set[Value]] = defaultdict(set)
-        needed, repeated = set(self.block.roots), set[Value]()
-        for value in reversed(self.block.values):
-            users, free = kernels.pop(value, set()), is_index_map(value)
-            if is_reduction(value):
-                own = True
-                if value in needed or len(self.block.users[value]) > 1 or len(users) > 1:
-                    self.stored.add(value)
-            else:
-                shared = len(users) > 1 or value in repeated
-                own = value in needed or (not free and (shared or self._accumulates(value)))
-                if own and not free:
-                    self.stored.add(value)
-            apart = not (is_pointwise(value) or is_reduction(value)) or value in self.loose
-            if apart or (own and not _launches(value)):
-                needed.update(value.args)
-            if value in self.stored or is_reduction(value):
-                users = {value}
-            elif own:
-                users.add(value)
-            grows = isinstance(value.op, Broadcast) or (
-                is_reduction(value) and len(value.args) == 2
-            )
-            if grows or (free and value in repeated):
-                repeated.update(value.args)
-            for x in value.args:
-                if len(kernels[x]) < 2:
-                    kernels[x] |= users
-
-    def _accumulates(self, value: Value) -> bool:
-        """Whether a reduction can start from a tensor in memory, which saves filling another."""
-        if len(value.args) != 2 or is_reduction(value.args[0]) == is_reduction(value.args[1]):
-            return False
-        initial, total = sorted(value.args, key=is_reduction)
-        alone = len(self.block.users[total]) == 1 and continues(value.op, total)
-        return alone and (not is_pointwise(initial) or isinstance(initial.op, Reshape))
-
     def _available(self, value: Value) -> bool:
         return value in self.nests or value in self.outside or bool(self.readers[value])
 
@@ -229,12 +251,12 @@ class _Plan:
         for x in nest.inputs:
             self.readers[x][value] = None
 
-    def _dissolve(self, value: Value, nest: Nest) -> bool:
+    def _move_into_readers(self, value: Value, nest: Nest) -> bool:
         """Compute a stored value in each of its readers instead, if that is cheaper."""
         old = {reader: self.nests[reader] for reader in self.readers[value]}
         size = sum(len(x.sites) + len(nest.sites) for x in old.values())
-        fixed = value in self.pinned or value not in self.stored or nest.outputs[0].reduction
-        if fixed or size > _MAX_BODY:
+        fixed = value not in self.stored or nest.outputs[0].reduction
+        if fixed or size > MAX_BODY:
             return False
         self.stored.remove(value)
         new = {reader: self._nest([reader]) for reader in old}
@@ -243,9 +265,9 @@ class _Plan:
         if saving <= 0 or any(value in x.inputs for x in new.values()):
             return False
         first = old[min(old, key=self.order.__getitem__)]
-        both = self._joined(nest, first) if self.hopeful and len(old) > 1 else None
+        both = self._joined(nest, first) if self.expect_merges and len(old) > 1 else None
         if both and saving * _TIE < self.price(nest) + self.price(first) - self.price(both):
-            self.hoped = True
+            self.kept_for_merge = True
             return False
         self.stored.remove(value)
         for reader, grown in new.items():
@@ -255,7 +277,7 @@ class _Plan:
     def _joined(self, first: Nest, second: Nest) -> Nest | None:
         results = [output.value for output in (*first.outputs, *second.outputs)]
         siblings = isinstance(results[-1].op, Fold) and results[-1].args == results[0].args
-        large = len(results) > _MAX_RESULTS or len(first.sites) + len(second.sites) > _MAX_BODY
+        large = len(results) > _MAX_RESULTS or len(first.sites) + len(second.sites) > MAX_BODY
         with suppress(IllTyped):
             if siblings or not large:
                 both = self._nest(results)

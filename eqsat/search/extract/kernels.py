@@ -1,176 +1,182 @@
-"""The search for formats that can express kernels: one extraction of algebra and kernels together.
+"""The search for targets that can express kernels: one extraction of algebra and kernels together.
 
-By ``load(store(e)) = e``, every e-class has a stored form, and a kernel of the input is in the
-class of the ops that it computes. So the e-graph keeps one class for both, and extraction says of
-each class which node computes it and whether it is stored. A sum over e-nodes cannot price that: it
-would pay once for an op that several kernels recompute. Each choice is priced as whole kernels.
+Algebraic rules do not see through loads and stores, so e-graphs are grown from the ops in the
+input's kernels. In saturation's last phase the kernel rules give each class a ``store`` and a
+``load`` e-node, and ``cuts.py`` makes of those a problem whose options are whole kernels.
+
+That leaves out what depends on several kernels at once: to share a launch, or to recompute a value
+in all its readers. ``ir/outline.py`` tries those moves on the extracted program.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from eqsat import ir
-from eqsat.cost import Cost
+from eqsat import ir, tuning
 from eqsat.cost.kernels import Fusion
-from eqsat.ir import Block, Function, Value
-from eqsat.ir.nest import Nest, is_reduction
-from eqsat.ir.outline import is_outlined, is_scalar, outline
-from eqsat.rewrite import Numerics
+from eqsat.ir import Block, Head, Value, outline
+from eqsat.ir.nest import Nest
+from eqsat.ir.order import depth_first
 from eqsat.search.egraph.engine import Node
-from eqsat.search.egraph.saturate import Space
-from eqsat.search.extract.extraction import extract
-from eqsat.search.history import Extracted, Fused, Stage
+from eqsat.search.egraph.saturate import Space, saturate
+from eqsat.search.extract import cuts
+from eqsat.search.extract.cuts import Body, Cuts, Written
+from eqsat.search.extract.solve import solve
+from eqsat.search.history import Extracted, Fused
 from eqsat.search.settings import Settings
 from eqsat.search.state import NO_LOSS, Candidate, Search
-from eqsat.tuning import CLEAR_GAIN
 
-_WORK = 4000  # ops priced in one e-graph's local search
+_ANY_GAIN = 1e-9  # the price of explicit kernels involves no guess about a compiler
 
 
-class _Priced(NamedTuple):
-    plain: Block
-    kernels: Block
-    cost: Cost
-
-    def beats(self, other: "_Priced", gain: float) -> bool:
-        """At the same price, fewer collectives are better: one among a single rank is free."""
-        mine, theirs = self.cost.objective, other.cost.objective
-        simpler = _collectives(self.plain) < _collectives(other.plain)
-        return mine < theirs * (1 - gain) or (simpler and mine <= theirs)
+class Extraction(NamedTuple):
+    block: Block  # without loads and stores
+    in_memory: set[Value]  # those of its values that are not only inside bodies
+    loaded: set[Value]  # those that kernels load
+    on_host: set[Value]  # scalars that are computed in no kernel
 
 
 def propose(search: Search) -> Iterator[Candidate]:
-    function, settings = search.given.function, search.settings
-    given, plain = function.body, ir.dissolve(function.body)
+    """Kernels for the input's own ops, for the best algebra, and from each e-graph on the way."""
+    given, settings = search.given, search.settings
+    plain = given.then(Fused(given.block, ir.dissolve(given.block)))
     without_kernels = replace(settings, target=replace(settings.target, expresses_kernels=False))
-    found = search.nested(function.with_body(plain), without_kernels)
-    before = search.cost
-    with settings.phase("fuse"):
-        pricer = _Pricer(function, settings, max(search.memory, before.peak_bytes))
-        best, stages = pricer(plain), list[Stage]()
-        if (rewritten := pricer(found.function.body)).beats(best, CLEAR_GAIN):
-            best, stages = rewritten, list(found.stages)
-        blocks = [plain, *(stage.after for stage in found.stages)]
-        optima = {x.before: x.after for x in found.stages if isinstance(x, Extracted)}
-        for space in found.spaces:
-            start = space.function.body
-            joint = _extract(space, pricer, optima.get(start))
-            if start in blocks and joint.beats(best, CLEAR_GAIN):
-                earlier = found.stages[: blocks.index(start)]
-                best, stages = joint, [*earlier, Extracted(start, joint.plain, space)]
-    search.proven &= not _launches(best.kernels)  # the solver's proof says nothing about kernels
+    found = search.nested(plain.function, without_kernels)
+    rewritten, written = plain.then(*found.stages), _written(given.block)
+
+    yield from _with_kernels(search, plain, _own_ops(plain, settings), written, _ANY_GAIN)
+    if found.stages:
+        yield from _with_kernels(search, rewritten, _own_ops(rewritten, settings), written)
+    blocks = [plain.block, *(stage.after for stage in found.stages)]
+    for space in found.spaces:
+        small = space.size <= settings.effort * tuning.KERNEL_SEARCH_NODES and not space.fixed
+        if small and space.function.body in blocks and not settings.out_of_time:
+            earlier = found.stages[: blocks.index(space.function.body)]
+            yield from _with_kernels(search, plain.then(*earlier), space, written)
     # A program that leaves its kernels to a compiler may go on doing so.
-    if not is_outlined(given) and found.after.objective < min(
-        best.cost.objective, before.objective
-    ):
-        yield search.given.then(Fused(given, plain), *found.stages, min_gain=NO_LOSS)
-    elif best.beats(_Priced(plain, given, before), 1e-9):
-        moved = _launches(best.kernels) - _launches(given)
-        fused = Fused(best.plain, best.kernels, (Fused.rule,) * len(moved))
-        yield search.given.then(Fused(given, plain), *stages, fused, min_gain=NO_LOSS)
+    if not outline.is_outlined(given.block) and _can_write(search, rewritten.block):
+        yield rewritten.then(min_gain=_min_gain(search, rewritten.block, _ANY_GAIN))
+    if any(map(ir.is_kernel, search.best.block.values)):
+        search.proven = False  # only some of the possible kernels were options
 
 
-class _Pricer:
-    """The best kernels for each form of a function, and their price."""
-
-    def __init__(self, function: Function, settings: Settings, memory: float) -> None:
-        self.function, self.settings, self.memory = function, settings, memory
-        plain, stored = ir.dissolved(function.body), ir.in_memory(function.body)
-        outlined = is_outlined(function.body)
-        self.loose = {plain[x] for x in stored if outlined and is_scalar(x)}
-        self.effects = [plain[x].op for x in function.body.effects if x.type.is_tensor]
-        self.unspelled = self._unspelled(plain.values())  # the input's own may stay
-        self.pinned: set[Value] = set()
-        if settings.numerics is Numerics.EXACT:
-            # Whether a sum starts from a term or has it added afterwards shows in its last bit.
-            sums = [
-                x for x in stored if ir.is_kernel(x) and any(map(is_reduction, ir.body_of(x.args)))
-            ]
-            self.pinned = {plain[x] for kernel in sums for x in kernel.args}
-            self.pinned |= {plain[x] for x in stored if is_reduction(x)}
-        self._known: dict[Block, _Priced] = {}
-
-    def __call__(self, plain: Block) -> _Priced:
-        if plain not in self._known:
-            spelled = self._unspelled(plain.values) <= self.unspelled
-            spelled &= [x.op for x in plain.effects if x.type.is_tensor] == self.effects
-            for merge in (True, False):  # results that share a launch are alive together
-                kernels = outline(plain, self._charge, self.pinned, self.loose, merge=merge)
-                cost = self.settings.price(self.function.with_body(kernels))
-                if cost.peak_bytes <= self.memory and spelled:
-                    break
-            else:
-                cost = replace(cost, objective=float("inf"))
-            self._known[plain] = _Priced(plain, kernels, cost)
-        return self._known[plain]
-
-    def _unspelled(self, values: Iterable[Value]) -> set[str]:
-        return {x.op.name for x in values if not self.settings.target.expresses(x)}
-
-    def _charge(self, nest: Nest) -> float:
-        return self.settings.model.charge(Fusion.of(nest).work)
+def extract(space: Space, written: Written, settings: Settings) -> Extraction | None:
+    """The cheapest kernels in an e-graph, or None if the rules that fired can make none."""
+    found = Cuts(space, written, settings)
+    if (problem := found.problem()) is None:
+        return None
+    chosen: dict[int, Body | Node] = solve(
+        problem, found.fanout, found.given_classes, settings
+    ).labels
+    values: dict[int, Value] = {}
+    for c in depth_first(found.roots, lambda c: _needs(chosen[c])):
+        values[c] = _value(chosen[c], values)
+    bodies = [label for c in values if isinstance(label := chosen[c], Body)]
+    return Extraction(
+        space.function.body.with_roots([values[c] for c in found.roots]),
+        set(values.values()),
+        {values[c] for body in bodies for c in body.reads},
+        {x for c, x in values.items() if c in found.on_host and outline.is_scalar(x)},
+    )
 
 
-def _extract(space: Space, pricer: _Pricer, known: Block | None) -> _Priced:
-    """From the input or the additive optimum, change one class's node at a time while that pays."""
-    settings, best = pricer.settings, pricer(space.function.body)
-    work = settings.effort * _WORK
-    if len(best.plain.values) > work:
-        return best
-    if (additive := pricer(known or extract(space, settings).block)).beats(best, CLEAR_GAIN):
-        best = additive
-    while True:
-        for block in _neighbours(space, best.plain):
-            work -= len(block.values)
-            if work < 0 or settings.out_of_time:
-                return best
-            if (changed := pricer(block)).beats(best, CLEAR_GAIN):
-                best = changed
-                break
+def _with_kernels(
+    search: Search,
+    start: Candidate,
+    space: Space,
+    written: Written,
+    min_gain: float = tuning.CLEAR_GAIN,
+) -> Iterator[Candidate]:
+    """What is extracted from an e-graph of ``start``."""
+    settings = search.settings
+    with settings.phase("fuse"):
+        found = extract(space, written, settings)
+    if found is None or not _can_write(search, found.block):
+        return
+    for merge in (True, False):  # results that share a launch are alive together
+        with settings.phase("fuse"):
+            block = _outlined(found, settings, merge)
+        rules = _rules_behind(block, search.given.block, settings)
+        stages = Extracted(start.block, found.block, space), Fused(found.block, block, rules)
+        yield start.then(*stages, min_gain=_min_gain(search, block, min_gain))
+        if search.price(block).peak_bytes <= search.memory:
+            return
+
+
+def _outlined(found: Extraction, settings: Settings, merge: bool) -> Block:
+    def charge(nest: Nest) -> float:
+        return settings.model.charge(Fusion.of(nest).work)
+
+    if {rule.name for rule in settings.rules}.issuperset(cuts.RULES):  # each move needs all three
+        return outline.improved(found.block, found.loaded, found.on_host, charge, merge=merge)
+    return outline.as_stored(found.block, found.in_memory, found.on_host)
+
+
+def _own_ops(candidate: Candidate, settings: Settings) -> Space:
+    """The e-graph of a program under the kernel rules alone."""
+    rules = tuple(rule for rule in settings.rules if rule.name in cuts.RULES)
+    return saturate(candidate.function, replace(settings, rules=rules), place=False)
+
+
+def _written(block: Block) -> Written:
+    plain, values = ir.dissolved(block), ir.in_memory(block)
+    kernels = [x for x in values if ir.is_kernel(x) and Nest.of(x)]
+    scalars = [plain[x] for x in values if outline.is_scalar(x)]
+    return Written(kernels, plain, scalars if outline.is_outlined(block) else ())
+
+
+def _needs(label: Body | Node) -> Iterable[int]:
+    return sorted(label.reads) if isinstance(label, Body) else label.children
+
+
+def _value(label: Body | Node, memory: dict[int, Value]) -> Value:
+    """What an option computes from the values in memory."""
+    if isinstance(label, Node):
+        return label.head(*[memory[c] for c in label.children])
+    new: dict[Value, Value] = {}
+    for x in ir.walk([label.term]):
+        if isinstance(x.op, ir.Param):
+            new[x] = memory[x.op.index]
+        elif isinstance(x.op, ir.Load):
+            new[x] = new[x.args[0]]
         else:
-            return best
+            new[x] = x.head(*[new[y] for y in x.args])
+    return new[label.term]
 
 
-def _neighbours(space: Space, block: Block) -> Iterator[Block]:
-    """The block with another node for one class, those that need the fewest new ops first."""
-    nodes = space.graph.nodes
-    chosen = _choice(space, block)
-    terms = {c: (0, value) for c, (value, _) in chosen.items()}
-    for _ in range(3):  # the smallest way to make each class from those that the block has
-        for c, members in enumerate(nodes):
-            for head, children in members if c not in chosen else ():
-                if all(x in terms for x in children):
-                    size = 1 + sum(terms[x][0] for x in children)
-                    if c not in terms or size < terms[c][0]:
-                        terms[c] = size, head(*[terms[x][1] for x in children])
-    moves = []
-    for c, (value, current) in chosen.items():
-        for head, children in nodes[c] if value.args or value.op.fusible else ():
-            commuted = head is current.head and sorted(children) == sorted(current.children)
-            if not commuted and all(x in terms for x in children):
-                size = sum(terms[x][0] for x in children)
-                moves.append((size, value, head(*[terms[x][1] for x in children])))
-    for _, old, new in sorted(moves, key=lambda move: move[0]):
-        cyclic = old in block.effects or old in ir.walk([new])
-        yield block if cyclic else block.rewritten({old: new})  # finding a cycle is work too
+def _can_write(search: Search, plain: Block) -> bool:
+    """Whether a block keeps the input's effects, and adds no op that the target lacks."""
+
+    def lacking(block: Block) -> set[str]:
+        return {x.op.name for x in block.values if not search.settings.target.expresses(x)}
+
+    def effects(block: Block) -> list[ir.Op]:
+        return [x.op for x in block.effects if x.type.is_tensor]
+
+    given = ir.dissolve(search.given.block)
+    return lacking(plain) <= lacking(given) and effects(plain) == effects(given)
 
 
-def _choice(space: Space, block: Block) -> dict[int, tuple[Value, Node]]:
-    """For each class that a block of the e-graph uses, its first value there."""
-    table = {node: c for c, members in enumerate(space.graph.nodes) for node in members}
-    classes: dict[Value, int] = {}
-    chosen: dict[int, tuple[Value, Node]] = {}
-    for value in block.values:
-        node = Node(value.head, tuple([classes[x] for x in value.args]))
-        classes[value] = c = table[node]
-        chosen.setdefault(c, (value, node))
-    return chosen
+def _min_gain(search: Search, block: Block, otherwise: float) -> float:
+    """At the same price, fewer collectives are better: one among a single rank is free."""
+    new, old = (
+        sum(isinstance(x.op, ir.OnAxes) for x in b.values) for b in (block, search.best.block)
+    )
+    return NO_LOSS if new < old else otherwise
 
 
-def _collectives(block: Block) -> int:
-    return sum(isinstance(value.op, ir.OnAxes) for value in block.values)
+def _rules_behind(block: Block, given: Block, settings: Settings) -> tuple[str, ...]:
+    """For each kernel that the input lacks: its store, its loads, and the fusion of its ops."""
 
+    def kernels(block: Block) -> Counter[tuple[Head, ...]]:
+        bodies = (ir.body_of(x.args) for x in ir.in_memory(block) if ir.is_kernel(x))
+        return Counter(tuple(x.head for x in body) for body in bodies)
 
-def _launches(block: Block) -> set[Value]:
-    return {value for value in block.values if ir.is_kernel(value)}
+    names = []
+    for heads in (kernels(block) - kernels(given)).elements():
+        loads = [head for head in heads if isinstance(head.op, ir.Load)]
+        ops = [head for head in heads if head.operands and not isinstance(head.op, ir.Load)]
+        names += [cuts.OUTLINE, *(cuts.READ for _ in loads), *(cuts.FUSE for _ in ops[1:])]
+    in_use = {rule.name for rule in settings.rules}
+    return tuple(name for name in names if name in in_use)

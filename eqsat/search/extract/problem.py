@@ -5,6 +5,7 @@ class is needed if it is a root or a child of a chosen option. It is paid for on
 it, which makes the problem NP-hard.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -48,6 +49,17 @@ class Problem:
     def component_numbers(self) -> dict[int, int]:
         """For each class, the index of its component."""
         return {c: i for i, component in enumerate(self.components) for c in component}
+
+    def fanout(self, ops: Iterable[tuple[int, Iterable[int]]]) -> dict[int, int]:
+        """For each class, how many users its value has in any form, where that is more than one.
+
+        ``ops`` are those of a program, each as its class and its operands' classes.
+        """
+        component_of = self.component_numbers()
+        edges = {(component_of.get(c), component_of.get(x)) for c, xs in ops for x in xs}
+        users = Counter(child for user, child in edges if user != child)
+        users.update({component_of[c] for c in self.roots})
+        return {c: users[i] for c, i in component_of.items() if users[i] > 1}
 
     def needed(self, choice: Choice) -> Choice:
         """The part of a choice that the roots lead to."""
