@@ -175,9 +175,14 @@ class Nest:
         if first:
             self.domain = domain
             self.sizes.update({(d,): size for d, size in enumerate(domain)})
-        elif domain != self.domain:
-            raise IllTyped("the results of a kernel need the same loops")
-        every = tuple(tuple(self._parts((d,))) for d in range(len(domain)))
+        every = tuple(tuple(self._parts((d,))) for d in range(len(self.domain)))
+        if domain != self.domain:
+            # A pointwise result of as many elements is indexed as if through a reshape.
+            fits = not reduces and product(domain) == product(self.domain)
+            plain = {0, 1}.isdisjoint(domain + self.domain)  # so each loop indexes the result
+            if not (fits and plain and (regrouped := self._regroup(every, domain))):
+                raise IllTyped("the results of a kernel need the same loops")
+            every = regrouped
         position = tuple(every[d if kept is None else kept[d]] for d in order)
         if not reduces:
             return Output(result, position, (Site(core, every),))
@@ -242,7 +247,8 @@ class Nest:
                     loop, left = (*loop, 0), 1
                 else:
                     return None
-                group += [loop] * (sizes[loop] != 1)
+                if sizes[loop] != 1:
+                    group.append(loop)
             groups.append(tuple(group))
         self.sizes = sizes
         self._halves.update(halves)

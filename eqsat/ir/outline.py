@@ -28,6 +28,7 @@ from eqsat.ir.ops.elementwise import Bitcast, Elementwise
 from eqsat.ir.ops.kernels import Load, Stores, in_memory, is_kernel, load, store
 from eqsat.ir.ops.layout import Broadcast, Reshape
 from eqsat.ir.ops.leaves import Empty, Extent, splat
+from eqsat.ir.sizes import product
 from eqsat.ir.value import Value
 
 MAX_BODY = 256  # ops. A larger kernel is not grown further, which keeps the search linear.
@@ -62,6 +63,7 @@ def improved(
     A value that several kernels compute may be cheaper as a second result of one of them. So the
     moves also start from storing each such value, in the hope of a merge.
     """
+    stored = set(map(_behind_views, stored))
     once = _computed_once(block, stored, on_host)
     plans = [_Plan(block, once, on_host, price, recompute=True, expect_merges=merge)]
     if plans[0].kept_for_merge or not once.issubset({*stored, *on_host, *block.roots}):
@@ -99,6 +101,13 @@ def starts_kernel(value: Value) -> bool:
     if splat(value) is not None or isinstance(value.op, Extent):
         return not value.type.is_static or (isinstance(value.op, Extent) and bool(value.shape))
     return is_pointwise(value) or is_reduction(value)
+
+
+def _behind_views(value: Value) -> Value:
+    """A kernel can read through a reshape, so what counts is whether its operand is stored."""
+    while isinstance(value.op, Reshape):
+        value = value.args[0]
+    return value
 
 
 def _computed_once(
@@ -202,7 +211,8 @@ class _Plan:
                 stage[value] = 1 + max([ready, *(stage.get(x, 0) for x in before.get(value, ()))])
                 launched.append(nest)
                 continue
-            shape = nest.domain, tuple(sorted({loop[0] for loop in nest.reduced}))
+            reduced = frozenset(loop[0] for loop in nest.reduced)
+            shape = (nest.domain, reduced) if reduced else product(nest.domain)
             for at in (ready, ready + 1):
                 if (i := latest.get((at, shape))) is None:
                     continue

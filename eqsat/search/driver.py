@@ -12,7 +12,7 @@ from eqsat.search.egraph.cache import EGraphs
 from eqsat.search.extract import kernels
 from eqsat.search.moves import batch, greedy, loops
 from eqsat.search.settings import Settings
-from eqsat.search.state import Candidate, Outcome, Proposer, Search
+from eqsat.search.state import NO_LOSS, Candidate, Outcome, Proposer, Search
 from eqsat.search.stop import GREEDY_DONE
 
 _REWRITES: tuple[Proposer, ...] = (
@@ -76,7 +76,8 @@ def _is_better(search: Search, candidate: Candidate) -> bool:
     min_gain = candidate.min_gain
     if new.comm_us < old.comm_us * (1 - tuning.CLEAR_TRANSFER_GAIN):
         min_gain = min(min_gain, 0)
-    cheaper = new.objective + candidate.forfeits < old.objective * (1 - min_gain)
+    price, bar = new.objective + candidate.forfeits, old.objective * (1 - min_gain)
+    cheaper = price <= bar if min_gain == NO_LOSS else price < bar
     new_excess, old_excess = (max(0, cost.peak_bytes - search.memory) for cost in (new, old))
     if cheaper and new_excess > old_excess:
         search.too_large = new

@@ -189,7 +189,7 @@ class Cuts:
         return (self._cost[c], self._operands[c]) != before
 
     def _options_of(self, c: int, node: Node) -> list[Option]:
-        """The cheapest kernel that ends in an e-node, and the one that fuses least."""
+        """The cheapest kernel that ends in an e-node, and those that fuse least and most."""
         sample = self._sample(node.head)
         on_host = c in self.on_host and is_scalar(sample)
         kernels = []
@@ -205,8 +205,8 @@ class Cuts:
         if not kernels or c not in self._storable:
             return []
         _, cheapest = min(kernels, key=lambda pair: pair[0])
-        _, least_fused = kernels[0]
-        return [cheapest] if cheapest is least_fused else [least_fused, cheapest]
+        least_fused, most_fused = kernels[0][1], kernels[-1][1]
+        return list(dict.fromkeys([least_fused, cheapest, most_fused]))
 
     def _bodies_of(self, c: int, node: Node) -> Iterator[tuple[Body, Kind, float]]:
         classes = list(dict.fromkeys(node.children))
