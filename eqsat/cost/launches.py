@@ -101,7 +101,7 @@ def launches(function: Function, target: Target) -> list[Launch]:
     for launch in order:
         if members := [x for value in launch.values for x in combiner.members(value)]:
             launch.work += combiner.work(members, function.mesh)
-            launch.work += [copy for x in members for copy in _copies(x, results)]
+            launch.work += [copy for x in members for copy in layout_copies(x, results)]
     return order
 
 
@@ -123,7 +123,7 @@ def _combined(order: list[Launch], roots: list[Launch]) -> list[Launch]:
     return depth_first([merged.get(x, x) for x in roots], attrgetter("after"))
 
 
-def _copies(value: Value, results: set[Value]) -> list[Kernel]:
+def layout_copies(value: Value, results: set[Value]) -> list[Kernel]:
     """A collective cuts and joins whole buffers. Along an inner dimension, that takes a transpose.
 
     It is free when a kernel on that side can choose its layout, which the block's edge cannot.

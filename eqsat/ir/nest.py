@@ -143,10 +143,6 @@ class Nest:
         return {x: min(x.type.bytes, most.get(x, x.type.bytes)) for x in self.inputs}
 
     @property
-    def traffic(self) -> int:
-        return sum(self.read_bytes.values()) + sum(x.value.type.bytes for x in self.outputs)
-
-    @property
     def flops(self) -> int:
         """Every iteration runs the whole body, so an op under a broadcast is recomputed."""
         ops = sum(xs is not None and not is_index_map(x.value) for x, xs in self.sites.items())

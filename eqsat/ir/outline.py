@@ -40,7 +40,7 @@ Price: TypeAlias = Callable[[Nest], float]
 
 def outline(block: Block) -> Block:
     """Kernels for where there is no cost model: each element is computed once."""
-    plan = _Plan(block, _computed_once(block, (), ()), (), lambda nest: 1 + nest.traffic)
+    plan = _Plan(block, _computed_once(block, (), ()), ())
     return plan.build(plan.merged())
 
 
@@ -162,7 +162,7 @@ class _Plan:
         block: Block,
         stored: Collection[Value],
         on_host: Collection[Value],
-        price: Price = lambda nest: 0,
+        price: Price = lambda nest: 1,  # the number of launches
         *,
         recompute: bool = False,
         expect_merges: bool = False,

@@ -2,144 +2,133 @@
 
 Extraction pays for a class once however many need it. That is right for a tensor in memory, and
 wrong for an op in a body, which every kernel that holds it computes again. So the problem's classes
-are tensors in memory, and an option is a ``store`` e-node with a body below it that ends in ``load``
-e-nodes. Technology mappers call such a body a cut. There are too many to list, so, as with their
-priority cuts, each class keeps only its cheapest body of each kind for its users to build on.
+are tensors in memory, and an option is a ``store`` e-node with a body below it that ends in
+``load`` e-nodes. Technology mappers call such a body a cut. There are too many to list, so, as with
+their priority cuts, each class keeps only its cheapest body of each kind for its users to build on.
 """
 
-import enum
+import functools
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from eqsat import ir, tuning
-from eqsat.cost import Kernel, Transfer
-from eqsat.cost.kernels import Fusion, fuse
+from eqsat.cost import Kernel, Transfer, Work
+from eqsat.cost.kernels import fuse
+from eqsat.cost.launches import layout_copies
 from eqsat.ir import Block, Head, Value
-from eqsat.ir.nest import Nest, is_pointwise, is_reduction
+from eqsat.ir.nest import is_pointwise, is_reduction
 from eqsat.ir.outline import MAX_BODY, is_scalar, starts_kernel
 from eqsat.search.egraph.engine import Node
 from eqsat.search.egraph.saturate import Space
+from eqsat.search.extract.bodies import Bodies, Body, Kind
 from eqsat.search.extract.problem import Option, Problem
 from eqsat.search.settings import Settings
 
 FUSE, OUTLINE, READ = RULES = "fuse_kernels", "outline_kernel", "read_memory"
 
-_TIE = 1e-5  # of a launch, for each op: at one price, fewer ops are better
-_NEW_OP = 0.1  # of that, for an op that the input lacks: at one size, the input's are better
-
-
-class Kind(enum.Enum):
-    """What a body computes, which decides what can be fused after it, and at what price."""
-
-    INDEX_MAP = enum.auto()  # nothing, so a matrix product can read through it
-    POINTWISE = enum.auto()
-    REDUCTION = enum.auto()  # only a transpose can follow, or a term that it accumulates into
-    ACCUMULATION = enum.auto()  # a reduction that starts from a term. Nothing can follow.
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Body:
-    term: Value  # its leaves are ``load(Param(c))``, for the tensor of class ``c``
-    reads: frozenset[int]  # those classes
-    ops: frozenset[int]  # the numbers of its other e-nodes
-    structure: int  # the same for bodies that differ only in the classes that they read
-
-
-class _Price(NamedTuple):
-    structure: int
-    kind: Kind
-    charge: float  # of the kernel that stores the body
+# These only break ties: first for fewer ops, and then for the input's.
+_EACH_OP = 1e-5  # of a launch
+_NEW_OP = 0.1  # of that
 
 
 class Written(NamedTuple):
-    """What the input says about kernels, in terms of its ops without loads and stores."""
+    """What the input says about kernels."""
 
-    kernels: Collection[Value]  # each ``store`` or ``stores``, with its body
-    plain: dict[Value, Value]  # what each of the input's values is without them
-    on_host: Collection[Value]  # scalars that it computes in no kernel
+    kernels: Collection[Value]  # each ``store`` or ``stores`` that is one nest
+    plain: dict[Value, Value]  # what each of the input's values is without loads and stores
+    on_host: Collection[Value]  # the plain scalars that it computes in no kernel
+
+
+@dataclass
+class _Class:
+    """What the kernel rules allow of an e-class, and the best found for it so far."""
+
+    nodes: list[Node] = field(default_factory=list)  # but for loads and stores
+    load: Body | None = None
+    storable: bool = False
+    fusible: bool = False  # whether a user's kernel may compute it
+    written: list[Body] = field(default_factory=list)  # the input's kernels, always options
+    options: dict[Node | None, list[Option]] = field(default_factory=dict)
+    cost: float = math.inf  # of having it in memory, or in the end one user's share of that
+    cheapest: dict[Kind, tuple[float, Body]] = field(default_factory=dict)  # as if stored
+    operands: list[Body] = field(default_factory=list)  # what a user's kernel may have for it
 
 
 class Cuts:
-    """Finds the options. Each one's label is a ``Body`` to store, or a ``Node`` that is no kernel."""
+    """Finds the options. Each one's label is a ``Body`` to store, or a ``Node`` that is in none."""
 
     def __init__(self, space: Space, written: Written, settings: Settings) -> None:
         self._space, self._settings = space, settings
         block, class_of = space.function.body, space.graph.class_of
-        self._given = {
-            (class_of[x], Node(x.head, tuple([class_of[y] for y in x.args]))): None
-            for x in block.values
-        }
+        given = [
+            (class_of[x], Node(x.head, tuple([class_of[y] for y in x.args]))) for x in block.values
+        ]
         self.roots = [class_of[x] for x in block.roots]
-        self.given_classes = {c for c, _ in self._given}
+        self.given_classes = {c for c, _ in given}
         self.on_host = {class_of[x] for x in written.on_host if x in class_of}
+        self._results = {class_of[x] for x in block.results}
+        self._arguments = {class_of[x] for x in block.params}
         self._effects = {class_of[x]: x.op for x in block.effects if x.type.is_tensor}
-        self._tie = _TIE * settings.model.charge(Kernel(0)) + 1e-12
+        self._numbers: dict[Node, int] = defaultdict(itertools.count().__next__)
+        self._given = frozenset([self._numbers[node] for _, node in given])
 
-        self._samples: dict[Head, Value] = {}
-        self._alone: dict[Head, float] = {}
-        self._prices: dict[object, _Price | None] = {}
-        self._numbers = {pair: i for i, pair in enumerate(self._given)}  # the input's come first
-        self._given_ops = frozenset(self._numbers.values())
+        self._bodies = Bodies(settings.model)
+        self._charge = functools.cache(settings.model.charge)
+        self._example = functools.cache(_example)
+        self._work_outside = functools.cache(functools.partial(_work_outside, space.function.mesh))
+        self._tie = _EACH_OP * self._charge(Kernel(0)) + 1e-12
 
-        # What the kernel rules have added to the e-graph. Any two of them imply the third, so an
-        # e-node counts only where its own rule has fired.
-        self._loads: dict[int, Body] = {}
-        self._storable: set[int] = set()
-        self._fusible: set[int] = set()
-        computed = {c: self._read_class(c) for c in range(len(space.graph.nodes))}
-        self._algebra = Problem.of(computed, self.roots)
-        self.fanout = self._algebra.fanout([(c, node.children) for c, node in self._given])
-
-        self._own: dict[int, list[tuple[Body, float]]] = {}  # the input's kernels, always on offer
+        self._classes = [self._read_class(c) for c in range(len(space.graph.nodes))]
         for kernel in written.kernels:
-            self._add_own(kernel, written.plain)
-        self._cost: dict[int, float] = {}  # for one user, of having a class in memory
-        self._bodies: dict[int, dict[Kind, tuple[float, Body]]] = {}
-        self._operands: dict[int, list[Body]] = {}  # what a kernel may use for a class
-        self._options: dict[int, dict[Node | None, list[Option]]] = {}
+            self._add_written(kernel, written.plain)
+        algebra = {
+            c: [Option(0, frozenset(node.children), node) for node in eclass.nodes]
+            for c, eclass in enumerate(self._classes)
+        }
+        self._algebra = Problem.of(algebra, self.roots)
+        self.fanout = self._algebra.fanout([(c, node.children) for c, node in given])
 
     def problem(self) -> Problem | None:
         """None if the rules that have fired leave a root with no way into memory."""
         for component in self._algebra.components:
             self._visit(component)
-        if any(self._cost[c] == math.inf for c in self.roots):
+        if any(self._classes[c].cost == math.inf for c in self.roots):
             return None
         options = {
-            c: [option for options in by_node.values() for option in options]
-            for c, by_node in self._options.items()
+            c: [option for found in self._classes[c].options.values() for option in found]
+            for c in self._algebra.options
         }
         return Problem.of(options, self.roots)
 
-    def _read_class(self, c: int) -> list[Option]:
-        """Note a class's load and store, and give the e-nodes that compute it."""
+    def _read_class(self, c: int) -> _Class:
+        """Any two kernel rules imply the third, so an e-node counts only if its own has fired."""
         fired = {instance.rule for instance in self._space.graph.fired.get(c, ())}
-        if FUSE in fired and c not in self.on_host and c not in self._effects:
-            self._fusible.add(c)
-        found: dict[object, Node] = {}
+        eclass = _Class(fusible=FUSE in fired and c not in self.on_host and c not in self._effects)
+        distinct: dict[object, Node] = {}
         for node in self._space.graph.nodes[c]:
-            head, children = node
-            if isinstance(head.op, ir.Load):
-                if READ in fired:
-                    self._loads[c] = _load(c, head.type)
-            elif isinstance(head.op, ir.Store):
-                if OUTLINE in fired:
-                    self._storable.add(c)
-            elif (c, node) in self._given:
-                found[_up_to_order(node)] = node
-            elif c not in children and self._may_add(c, head):
-                found.setdefault(_up_to_order(node), node)
-        nodes = list(found.values())
-        arguments = [node for node in nodes if isinstance(node.head.op, ir.Param)]
-        return [Option(0, frozenset(node.children), node) for node in arguments or nodes]
+            op = node.head.op
+            if isinstance(op, ir.Load):
+                eclass.load = Body.loading(c, node.head.type) if READ in fired else None
+            elif isinstance(op, ir.Store):
+                eclass.storable = OUTLINE in fired
+            elif c in self._arguments and not isinstance(op, ir.Param):
+                continue  # nothing is cheaper than the argument itself
+            elif self._numbers[node] in self._given:
+                distinct[_up_to_order(node)] = node
+            elif c not in node.children and self._may_add(c, node.head):
+                distinct.setdefault(_up_to_order(node), node)
+        eclass.nodes = list(distinct.values())
+        return eclass
 
     def _may_add(self, c: int, head: Head) -> bool:
         keeps_effect = self._effects.get(c, head.op) == head.op
-        return keeps_effect and self._settings.target.expresses(self._sample(head))
+        return keeps_effect and self._settings.target.expresses(self._example(head))
 
-    def _add_own(self, kernel: Value, plain: dict[Value, Value]) -> None:
+    def _add_written(self, kernel: Value, plain: dict[Value, Value]) -> None:
         class_of = self._space.graph.class_of
         if any(plain[x] not in class_of for x in kernel.args):
             return  # an earlier round has rewritten it, or what it reads
@@ -147,151 +136,126 @@ class Cuts:
         for x in ir.body_of(kernel.args):
             c = class_of[plain[x]]
             if isinstance(x.op, ir.Load):
-                bodies[x] = _load(c, x.type)
+                bodies[x] = Body.loading(c, x.type)
                 continue
             node = Node(x.head, tuple([class_of[plain[y]] for y in x.args]))
-            if (found := self._extend(c, node, [bodies[y] for y in x.args])) is None:
+            if (body := self._apply(node, [bodies[y] for y in x.args])) is None:
                 return
-            bodies[x], price = found
-            if x in kernel.args:
-                self._own.setdefault(c, []).append((bodies[x], price.charge))
+            bodies[x] = body
+            if x in kernel.args and c not in body.reads:
+                self._classes[c].written.append(body)
 
     def _visit(self, component: list[int]) -> None:
         """Its classes can be made of each other, so go over them until none gets cheaper."""
-        for c in component:
-            self._cost[c], self._bodies[c], self._operands[c], self._options[c] = (
-                math.inf,
-                {},
-                [],
-                {},
-            )
-        changed = {c for c in component if self._improve(c, self._algebra.options[c])}
+        classes = self._classes
+        changed = {c for c in component if self._improve(c, classes[c].nodes)}
         while changed and len(component) > 1:
             stale, changed = changed, set()
             for c in component:
-                nodes = [x for x in self._algebra.options[c] if not stale.isdisjoint(x.children)]
-                if self._improve(c, nodes):
+                nodes = [node for node in classes[c].nodes if not stale.isdisjoint(node.children)]
+                if (nodes or classes[c].written) and self._improve(c, nodes):
                     changed.add(c)
         for c in component:
-            self._cost[c] /= self.fanout.get(c, 1)
+            classes[c].cost /= self.fanout.get(c, 1)
 
-    def _improve(self, c: int, nodes: Iterable[Option]) -> bool:
+    def _improve(self, c: int, nodes: Iterable[Node]) -> bool:
         """Find these e-nodes' options anew. Whether the class's users have anything to gain."""
-        options, before = self._options[c], (self._cost[c], self._operands[c])
-        own = [self._stored(body, charge) for body, charge in self._own.get(c, ())]
-        options[None] = [option for option in own if self._total(option) < math.inf]
-        for _, _, node in nodes:
-            options[node] = self._options_of(c, node)
-        self._cost[c] = min(
-            [self._total(x) for xs in options.values() for x in xs], default=math.inf
-        )
-        self._operands[c] = self._as_operand(c)
-        return (self._cost[c], self._operands[c]) != before
+        eclass = self._classes[c]
+        before = eclass.cost, eclass.operands
+        found: dict[Node | None, list[Option]] = {None: list(map(self._stored, eclass.written))}
+        found.update({node: self._options(c, node) for node in nodes})
+        for node, options in found.items():
+            totals = {option: self._total(option) for option in options}
+            eclass.options[node] = [option for option, total in totals.items() if total < math.inf]
+            eclass.cost = min([eclass.cost, *totals.values()])
+        eclass.operands = self._as_operand(eclass)
+        return (eclass.cost, eclass.operands) != before
 
-    def _options_of(self, c: int, node: Node) -> list[Option]:
+    def _options(self, c: int, node: Node) -> list[Option]:
         """The cheapest kernel that ends in an e-node, and those that fuse least and most."""
-        sample = self._sample(node.head)
-        on_host = c in self.on_host and is_scalar(sample)
+        eclass, example = self._classes[c], self._example(node.head)
+        on_host = c in self.on_host and is_scalar(example)
         kernels = []
-        if (is_pointwise(sample) or is_reduction(sample)) and not on_host:
-            for body, kind, charge in self._bodies_of(c, node):
-                total = self._total(option := self._stored(body, charge))
+        if (is_pointwise(example) or is_reduction(example)) and not on_host:
+            for body in self._bodies_of(c, node):
+                total = self._total(option := self._stored(body))
                 kernels.append((total, option))
-                if total < self._bodies[c].get(kind, (math.inf,))[0]:
-                    self._bodies[c][kind] = total, body
-        if on_host or not starts_kernel(sample):
-            option = Option(self._weight_alone(c, node), frozenset(node.children), node)
-            return [option] if self._total(option) < math.inf else []
-        if not kernels or c not in self._storable:
+                if total < eclass.cheapest.get(body.structure.kind, (math.inf,))[0]:
+                    eclass.cheapest[body.structure.kind] = total, body
+        if on_host or not starts_kernel(example):
+            return [self._outside(c, node)]
+        if not kernels or not eclass.storable:
             return []
-        _, cheapest = min(kernels, key=lambda pair: pair[0])
-        least_fused, most_fused = kernels[0][1], kernels[-1][1]
-        return list(dict.fromkeys([least_fused, cheapest, most_fused]))
+        picked = kernels[0], min(kernels, key=lambda pair: pair[0]), kernels[-1]
+        return [option for _, option in picked]
 
-    def _bodies_of(self, c: int, node: Node) -> Iterator[tuple[Body, Kind, float]]:
-        classes = list(dict.fromkeys(node.children))
-        choices = [self._operands[x] for x in classes]
+    def _bodies_of(self, c: int, node: Node) -> Iterator[Body]:
+        children = list(dict.fromkeys(node.children))
+        choices = [self._classes[x].operands for x in children]
         combinations: Iterable[Sequence[Body]] = itertools.product(*choices)
         if math.prod(map(len, choices)) > tuning.BODIES_PER_NODE:
             combinations = [x[0] for x in choices], [x[-1] for x in choices]
         for combination in combinations:
-            chosen = dict(zip(classes, combination, strict=True))
-            if found := self._extend(c, node, [chosen[x] for x in node.children]):
-                body, price = found
-                # Whether a sum starts from a term or has it added afterwards shows in its last bit.
-                allowed = self._settings.allows(exact=price.kind is not Kind.ACCUMULATION)
-                if allowed and c not in body.reads and len(body.ops) <= MAX_BODY:
-                    yield body, price.kind, price.charge
+            chosen = dict(zip(children, combination, strict=True))
+            body = self._apply(node, [chosen[x] for x in node.children])
+            if body is None or c in body.reads or len(body.ops) > MAX_BODY:
+                continue
+            # Whether a sum starts from a term or has it added afterwards shows in its last bit.
+            if self._settings.allows(exact=body.structure.kind is not Kind.ACCUMULATION):
+                yield body
 
-    def _as_operand(self, c: int) -> list[Body]:
+    def _as_operand(self, eclass: _Class) -> list[Body]:
         """A load, and then each body that might be cheaper for a user than to store and load it."""
-        bodies = self._bodies[c]
-        for _, body in bodies.values():
+        for _, body in eclass.cheapest.values():
             if not body.term.args:  # a constant is part of the op that uses it
                 return [body]
-        if c not in self._loads:
+        if eclass.load is None:
             return []
-        found = [self._loads[c]] if self._cost[c] < math.inf else []
-        if c in self._fusible:
-            round_trip = self._settings.model.charge(Kernel(2 * self._loads[c].term.type.bytes))
+        found = [eclass.load] if eclass.cost < math.inf else []
+        if eclass.fusible:
+            limit = eclass.cost + self._charge(Kernel(2 * eclass.load.term.type.bytes))
             for kind in (Kind.INDEX_MAP, Kind.REDUCTION, Kind.POINTWISE):
-                if kind in bodies and bodies[kind][0] <= self._cost[c] + round_trip + self._tie:
-                    found.append(bodies[kind][1])
+                if kind in eclass.cheapest and eclass.cheapest[kind][0] <= limit:
+                    found.append(eclass.cheapest[kind][1])
         return found
 
-    def _extend(self, c: int, node: Node, operands: list[Body]) -> tuple[Body, _Price] | None:
-        """The body that applies an e-node to these, if one nest of loops can compute it."""
-        number = self._numbers.setdefault((c, node), len(self._numbers))
-        reads = frozenset[int]().union(*[x.reads for x in operands])
-        ops = frozenset([number]).union(*[x.ops for x in operands])
-        key = (node.head, len(reads), len(ops), *[x.structure for x in operands])
-        if self._prices.get(key, True) is None:
-            return None
-        term = node.head(*[x.term for x in operands])
-        if key not in self._prices:
-            self._prices[key] = self._price(term)
-        price = self._prices[key]
-        return price and (Body(term, reads, ops, price.structure), price)
+    def _apply(self, node: Node, operands: list[Body]) -> Body | None:
+        return self._bodies.apply(node.head, self._numbers[node], operands)
 
-    def _price(self, term: Value) -> _Price | None:
-        if (nest := Nest.of(ir.store(term))) is None:
-            return None
-        (output,) = nest.outputs
-        if output.reduction:
-            kind = Kind.ACCUMULATION if output.initial else Kind.REDUCTION
-        else:
-            kind = Kind.POINTWISE if nest.flops else Kind.INDEX_MAP
-        return _Price(len(self._prices), kind, self._settings.model.charge(Fusion.of(nest).work))
+    def _stored(self, body: Body) -> Option:
+        ops = 1 + len(body.reads) + len(body.ops) + _NEW_OP * len(body.ops - self._given)
+        return Option(body.structure.charge + self._tie * ops, body.reads, body)
 
-    def _stored(self, body: Body, charge: float) -> Option:
-        ties = 1 + len(body.reads) + len(body.ops) + _NEW_OP * len(body.ops - self._given_ops)
-        return Option(charge + self._tie * ties, body.reads, body)
-
-    def _weight_alone(self, c: int, node: Node) -> float:
-        """Of an op that takes its operands from memory: a collective, a slice or a view, say."""
-        head = node.head
-        if isinstance(head.op, ir.Param):
-            return 0
-        if head not in self._alone:
-            charge, sample = self._settings.model.charge, self._sample(head)
-            transfer = Transfer.of(head, self._space.function.mesh)
-            _, kernels = fuse(Block(sample.args, (sample,)))
-            self._alone[head] = sum(charge(x.work) for x in kernels)
-            self._alone[head] += charge(transfer) if transfer else 0
-        return self._alone[head] + self._tie * (1 if (c, node) in self._given else 1 + _NEW_OP)
+    def _outside(self, c: int, node: Node) -> Option:
+        if c in self._arguments:
+            return Option(0, frozenset(), node)
+        of_argument = not self._arguments.isdisjoint(node.children)
+        work = self._work_outside(node.head, of_argument, c in self._results)
+        ops = 1 if self._numbers[node] in self._given else 1 + _NEW_OP
+        return Option(
+            sum(map(self._charge, work)) + self._tie * ops, frozenset(node.children), node
+        )
 
     def _total(self, option: Option) -> float:
-        return option.weight + sum([self._cost[x] for x in option.children])
-
-    def _sample(self, head: Head) -> Value:
-        """The op on parameters."""
-        if head not in self._samples:
-            self._samples[head] = head(*ir.parameters(head.operands))
-        return self._samples[head]
+        """With its share of all that it needs."""
+        return option.weight + sum([self._classes[x].cost for x in option.children])
 
 
-def _load(c: int, type: ir.Type) -> Body:
-    return Body(ir.load(ir.Param(c, type)()), frozenset([c]), frozenset(), -1)
+def _example(head: Head) -> Value:
+    return head(*ir.parameters(head.operands))
+
+
+def _work_outside(mesh: ir.Mesh, head: Head, of_argument: bool, is_result: bool) -> list[Work]:
+    """Of an op that is in no body and takes its operands from memory: a collective, or a view."""
+    value = _example(head)
+    if (transfer := Transfer.of(head, mesh)) is None:
+        _, kernels = fuse(Block(value.args, (value,)))
+        return [kernel.work for kernel in kernels]
+    if not isinstance(head.op, ir.Collective) or not transfer.steps:
+        return [transfer]
+    if not of_argument:
+        value = head(ir.store(value.args[0]))
+    return [transfer, *layout_copies(value, {value} if is_result else set())]
 
 
 def _up_to_order(node: Node) -> object:

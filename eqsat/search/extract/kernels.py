@@ -8,20 +8,21 @@ That leaves out what depends on several kernels at once: to share a launch, or t
 in all its readers. ``ir/outline.py`` tries those moves on the extracted program.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from eqsat import ir, tuning
-from eqsat.cost.kernels import Fusion
 from eqsat.ir import Block, Head, Value, outline
 from eqsat.ir.nest import Nest
 from eqsat.ir.order import depth_first
 from eqsat.search.egraph.engine import Node
 from eqsat.search.egraph.saturate import Space, saturate
 from eqsat.search.extract import cuts
-from eqsat.search.extract.cuts import Body, Cuts, Written
+from eqsat.search.extract.bodies import Body, charge
+from eqsat.search.extract.cuts import Cuts, Written
 from eqsat.search.extract.solve import solve
 from eqsat.search.history import Extracted, Fused
 from eqsat.search.settings import Settings
@@ -71,7 +72,10 @@ def extract(space: Space, written: Written, settings: Settings) -> Extraction | 
     ).labels
     values: dict[int, Value] = {}
     for c in depth_first(found.roots, lambda c: _needs(chosen[c])):
-        values[c] = _value(chosen[c], values)
+        if isinstance(label := chosen[c], Body):
+            values[c] = label.on(values)
+        else:
+            values[c] = label.head(*[values[x] for x in label.children])
     bodies = [label for c in values if isinstance(label := chosen[c], Body)]
     return Extraction(
         space.function.body.with_roots([values[c] for c in found.roots]),
@@ -105,11 +109,9 @@ def _with_kernels(
 
 
 def _outlined(found: Extraction, settings: Settings, merge: bool) -> Block:
-    def charge(nest: Nest) -> float:
-        return settings.model.charge(Fusion.of(nest).work)
-
     if {rule.name for rule in settings.rules}.issuperset(cuts.RULES):  # each move needs all three
-        return outline.improved(found.block, found.loaded, found.on_host, charge, merge=merge)
+        price = functools.partial(charge, model=settings.model)
+        return outline.improved(found.block, found.loaded, found.on_host, price, merge=merge)
     return outline.as_stored(found.block, found.in_memory, found.on_host)
 
 
@@ -128,21 +130,6 @@ def _written(block: Block) -> Written:
 
 def _needs(label: Body | Node) -> Iterable[int]:
     return sorted(label.reads) if isinstance(label, Body) else label.children
-
-
-def _value(label: Body | Node, memory: dict[int, Value]) -> Value:
-    """What an option computes from the values in memory."""
-    if isinstance(label, Node):
-        return label.head(*[memory[c] for c in label.children])
-    new: dict[Value, Value] = {}
-    for x in ir.walk([label.term]):
-        if isinstance(x.op, ir.Param):
-            new[x] = memory[x.op.index]
-        elif isinstance(x.op, ir.Load):
-            new[x] = new[x.args[0]]
-        else:
-            new[x] = x.head(*[new[y] for y in x.args])
-    return new[label.term]
 
 
 def _can_write(search: Search, plain: Block) -> bool:
