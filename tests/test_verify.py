@@ -135,7 +135,8 @@ def test_a_file_of_rules_works_from_python_and_its_rule_gets_the_credit(tmp_path
     program = """eqsat 1 mesh(x=8) def main(v: f32[1024, 1024]) { return maximum(
         all_reduce(v, axes=x, reducer=maximum), -all_reduce(v, axes=x, reducer=minimum)) }"""
     result = eqsat.optimize(program, rules=rules)
-    assert result.after.collectives == 1 and set(result.rules) == {"magnitude", "fuse_kernels"}
+    assert result.after.collectives == 1
+    assert set(result.rules) == {"magnitude", "fuse_kernels", "outline_kernel", "read_memory"}
     assert all(hasattr(result, key) for key in result.as_dict())
     with pytest.raises(eqsat.EqsatError, match="choose_rules"):
         eqsat.optimize(program, rules=["linear"])

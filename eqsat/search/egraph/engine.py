@@ -113,6 +113,8 @@ class EGraph:
             head, args = value.head, value.args
             if len(args) > MAX_ARITY:
                 self._wide[id := self._number(head, 0)] = value
+                rows["Kind"].append(f"{id}\t{self._kinds[Param]}")
+                rows["Typed"].append(f"{id}\t{self._types[head.type]}")
                 args = ()
             elif (id := ids.get(head, -1)) < 0:
                 id = self._id(head)
@@ -161,7 +163,9 @@ class EGraph:
             place, parent, child = key >> 2 * _ID_BITS, key >> _ID_BITS & low, key & low
             if place:
                 edges.append(Edge(self._heads[parent], place - 1, self._heads[child]))
-            elif child not in self._wide:
+            elif child in self._wide:  # only a bare variable matches it, as it does a parameter
+                heads.append(Head.of(Param(0, self._heads[child].type)))
+            else:
                 heads.append(self._heads[child])
         return heads, edges
 
