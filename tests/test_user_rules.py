@@ -98,6 +98,7 @@ def test_an_ill_typed_seed_is_skipped_and_the_next_tensor_is_visited():
         ("yield Regrouping(x, -x)", 4, "not sums of the same terms"),
         ("yield -Param(7, x.type)()", 4, "a parameter that is not the program's"),
         ("yield all_reduce(x, Mesh.of(a=7)['a'])", 4, "axes that are not the mesh's"),
+        ("yield (-x).head(reshape(x, (1, *x.shape)))", 4, "operands of other types"),
         ("yield reshape(x, (7, 11))", 4, "to skip such seeds"),
         ("yield from itertools.repeat(x)", 4, "it yields over"),
     ],

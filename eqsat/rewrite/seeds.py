@@ -120,6 +120,8 @@ def _checked(seed: object, given: Given, known: set[Value]) -> Value:
             raise EqsatError("it yields a term with a parameter that is not the program's")
         if isinstance(value.op, ir.OnAxes) and value.op.axes - given.function.mesh.all:
             raise EqsatError(f"it yields an {value.op.name} over axes that are not the mesh's")
+        if value.head.operands != tuple([x.type for x in value.args]):
+            raise EqsatError("it calls a head on operands of other types; call its op instead")
         known.add(value)
     return seed
 
