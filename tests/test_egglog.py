@@ -66,6 +66,11 @@ def test_the_check_fails_without_the_rewrites_or_what_their_guards_ask(removed):
         run(re.sub(removed, "", optimized(SCALED).egglog()))
 
 
+def test_the_result_that_is_checked_has_the_kernels_that_were_chosen():
+    text = optimized(CASES["fuse_kernels"]).egglog()
+    assert ":ruleset outline_kernel" in text and re.search(r"\(let \$r\d+ \(Store ", text)
+
+
 def test_names_from_the_input_and_from_rules_stay_text():
     hostile = '\\")\n(panic "escaped")\r; \u202e\\'
 

@@ -11,7 +11,6 @@ from eqsat.report.obstacles import Obstacle
 from eqsat.report.summary import summary
 from eqsat.results.optimization import Optimization
 from eqsat.search.egraph.export import egglog_program
-from eqsat.search.history import Extracted
 
 if TYPE_CHECKING:
     from networkx import MultiDiGraph
@@ -68,11 +67,8 @@ class Result(Optimization):
 
     def egglog(self) -> str:
         """An egglog program that builds the search's first e-graph, with rules by name."""
-        space = self.derivation.space
-        stages = (stage for outcome in self.outcomes for stage in outcome.stages)
-        extracted = [x.after for x in stages if isinstance(x, Extracted) and x.space is space]
-        found = extracted[0] if extracted else space.function.body
-        return egglog_program(space, self.settings.rules, found)
+        found = [stage.after for outcome in self.outcomes for stage in outcome.stages]
+        return egglog_program(self.derivation.space, self.settings.rules, found)
 
     def egraph(self) -> "MultiDiGraph[Any]":
         """That e-graph, for networkx."""

@@ -82,6 +82,11 @@ class Installed(NamedTuple):
     iteration: int
 
 
+class Iteration(NamedTuple):
+    ruleset: Ruleset
+    terms: int  # how many had been added before it
+
+
 class EGraph:
     """``watched`` are the (parent, child) kinds of op whose edges ``news`` reports."""
 
@@ -99,7 +104,7 @@ class EGraph:
         self._reported: set[str] = set()
         self._unsettled: set[Ruleset] = set()  # whose latest iteration changed something
         self.installed: list[Installed] = []
-        self.iterations: list[Ruleset] = []
+        self.iterations: list[Iteration] = []
         self._run(_PRELUDE)
         self._rows["Watched"] = [f"{self._kinds[p]}\t{self._kinds[c]}" for p, c in watched]
 
@@ -148,7 +153,7 @@ class EGraph:
         loaded = self._flush()
         reports = self._run(f"(run {ruleset} 1) (run analyse 2)")
         changed = loaded or any(output.report.updated for output in reports)
-        self.iterations.append(ruleset)
+        self.iterations.append(Iteration(ruleset, len(self._terms)))
         self._unsettled = self._unsettled | {ruleset} if changed else self._unsettled - {ruleset}
         return changed
 
@@ -221,7 +226,7 @@ class Frozen:
 
     def __init__(self, egraph: EGraph) -> None:
         self.installed, self.iterations = egraph.installed, egraph.iterations
-        self.at_fixpoint = not egraph._unsettled
+        self.terms, self.at_fixpoint = list(egraph._terms), not egraph._unsettled
         tables = egraph._egglog.freeze().functions
         number = egraph._egglog.value_to_i64
         classes: dict[Any, int] = defaultdict(itertools.count().__next__)

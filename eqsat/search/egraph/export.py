@@ -14,7 +14,7 @@ from eqsat.formats import eqs
 from eqsat.ir import EVERYWHERE, Block, Head, Op, Param, Value
 from eqsat.rewrite import Instance, Rule
 from eqsat.rewrite.facts import Fact, shows
-from eqsat.search.egraph.engine import MAX_ARITY, Installed, innermost
+from eqsat.search.egraph.engine import MAX_ARITY, Installed, Node, innermost
 from eqsat.search.egraph.saturate import Space
 
 _LONGEST_ATTRIBUTES = 200  # characters
@@ -30,9 +30,10 @@ _PREFACE = """\
 ; egglog 13 runs out of memory."""
 
 
-def egglog_program(space: Space, rules: Sequence[Rule], result: Block) -> str:
-    """A program that builds the e-graph, and checks that ``result`` equals the input in it."""
+def egglog_program(space: Space, rules: Sequence[Rule], found: Sequence[Block]) -> str:
+    """A program that builds the e-graph, and checks that the last of ``found`` in it is equal."""
     export = _Export(space)
+    result = next((x for x in reversed(found) if _holds(space, x)), space.function.body)
     sections = {
         "Ops: a constructor takes the operands, and then any attributes": export.constructors(),
         "What guards can ask": export.guards(),
@@ -41,7 +42,7 @@ def egglog_program(space: Space, rules: Sequence[Rule], result: Block) -> str:
         "Seeds: further terms to start from": export.seeds(),
         "Each op's type, and the axes along which it is replicated": export.analysis(),
         "The schedule": export.schedule(),
-        "The program that was extracted": export.result(result),
+        "The result, or the last step towards it that this e-graph holds": export.result(result),
     }
     lines = [_PREFACE]
     for title, section in sections.items():
@@ -49,12 +50,21 @@ def egglog_program(space: Space, rules: Sequence[Rule], result: Block) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _holds(space: Space, block: Block) -> bool:
+    table = {node: c for c, nodes in enumerate(space.graph.nodes) for node in nodes}
+    classes: dict[Value, int] = {}
+    for value in block.values:
+        classes[value] = table.get(Node(value.head, tuple([classes[x] for x in value.args])), -1)
+    roots = [space.graph.class_of[x] for x in space.function.body.roots]
+    return [classes[x] for x in block.roots] == roots
+
+
 class _Export:
     """Each section is a generator of lines. Terms get their names as they are written."""
 
     def __init__(self, space: Space) -> None:
         self.space, self.mesh, self.body = space, space.function.mesh, space.function.body
-        self.terms = list(space.graph.class_of)
+        self.terms = space.graph.terms
         self.heads = list(dict.fromkeys(x.head for nodes in space.graph.nodes for x in nodes))
         self.names: dict[Value, str] = {}
         self.attributes = _attributes([head.op for head in self.heads], self.mesh)
@@ -86,7 +96,8 @@ class _Export:
         yield f"(let $input {self._results(self.body)})"
 
     def seeds(self) -> Iterator[str]:
-        yield from (self._let(value, "s") for value in self.terms if value not in self.names)
+        graph = self.space.graph
+        yield from self._seeds(len(self.terms) if graph.at_fixpoint else graph.iterations[0].terms)
         for step in self.space.steps:
             union = _call("union", self.names[step.source], self.names[step.target])
             yield f"{union} {_comment(step.rule)}"
@@ -135,10 +146,11 @@ class _Export:
             yield _call("unstable-combined-ruleset", f"{phase}-rules", *names)
         yield f"(run-schedule {analyse})"
         if graph.at_fixpoint:
-            for phase in dict.fromkeys(x for x in graph.iterations if x in phases):
+            for phase in dict.fromkeys(x for x, _ in graph.iterations if x in phases):
                 yield f"(run-schedule (saturate (run {phase}-rules) {analyse}))"
         else:
-            for number, phase in enumerate(graph.iterations):
+            for number, (phase, terms) in enumerate(graph.iterations):
+                yield from self._seeds(terms)
                 if phase in phases:
                     yield f"(iteration {number}) (run-schedule (run {phase}-rules) {analyse})"
 
@@ -147,6 +159,10 @@ class _Export:
         yield from (self._let(x, "r", known=False) for x in block.values if x not in self.names)
         yield f"(let $result {self._results(block)})"
         yield "(check (= $input $result))"
+
+    def _seeds(self, count: int) -> Iterator[str]:
+        """Those of the first terms that the search added, which are not yet written."""
+        return (self._let(value, "s") for value in self.terms[:count] if value not in self.names)
 
     def _let(self, value: Value, prefix: str, known: bool = True) -> str:
         node = self._node(value.head, [self.names[x] for x in value.args])
