@@ -75,12 +75,13 @@ def test_what_bufferized_before_still_does(shared):
 def test_fewer_linalg_ops_are_left_than_by_mlir_opt(shared):
     texts, _, ours, theirs = zip(*optimized(shared / "upstream" / "linalg"), strict=True)
     assert [sum(map(linalg_ops, side)) for side in (texts, theirs)] == [124, 97]
-    assert sum(map(linalg_ops, ours)) < 97
+    assert sum(map(linalg_ops, ours)) <= 93
 
 
 def test_fewer_collectives_are_left_and_slices_of_reductions_are_fused(shared):
     cases = optimized(shared / "upstream" / "shard")
-    assert sum(collectives(case[2]) for case in cases) < sum(collectives(case[3]) for case in cases)
+    assert sum(collectives(case[3]) for case in cases) == 24
+    assert sum(collectives(case[2]) for case in cases) <= 22
     fused = [
         case for case in cases if "shard.all_slice" in case[0] and "shard.all_slice" not in case[2]
     ]
@@ -90,6 +91,14 @@ def test_fewer_collectives_are_left_and_slices_of_reductions_are_fused(shared):
         "different_slice_axis",
         "type_promotion",
     }
+
+
+def test_with_memory_to_spare_float_minima_share_one_all_reduce_of_a_concatenation(shared):
+    cases = optimized(shared / "upstream" / "shard")
+    (text,) = (case[0] for case in cases if case[1].input.main.name == FLOAT_MINIMUM)
+    result = eqsat.optimize(text, memory_limit="1KiB")
+    assert collectives(str(result.program)) == 1 and "all_reduce_through" not in result.rules
+    assert eqsat.check(text, str(result.program))
 
 
 def test_mlir_runner_gives_the_same_for_each_input_and_its_output(shared):

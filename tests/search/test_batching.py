@@ -6,6 +6,7 @@ import pytest
 
 import eqsat
 from eqsat import ir
+from eqsat.checking.certificate.replay import separate
 
 MESH = eqsat.Mesh.of(x=4, y=2)
 
@@ -42,3 +43,23 @@ def test_scatters_and_permutes_are_batched_too():
     result = eqsat.optimize(program)
     assert (result.before.collectives, result.after.collectives) == (4, 2)
     assert eqsat.check(program, str(result.program))
+
+
+def test_a_target_without_batches_reduces_a_concatenation():
+    def body(large, *small):
+        return ir.Exponential()(large), *(ir.all_reduce(x, MESH["x"]) for x in small)
+
+    built = eqsat.build(MESH, "f32[4096]", "f32[4,3]", "f32[]", "f32[7]")(body)
+    text = str(eqsat.convert(built, "mlir"))
+    result = eqsat.optimize(text)
+    output = str(result.program)
+    assert output.count("shard.all_reduce") == 1
+    assert eqsat.check(text, output) and eqsat.replay(text, output, result.certificate())
+
+
+def test_only_the_exact_piece_of_a_reduced_concatenation_counts_as_its_operand():
+    params = x, y = ir.parameters([ir.Type((4,), ir.F32)] * 2)
+    whole = ir.all_reduce(ir.concatenate([x, y], 0), MESH["x"])
+    second, between, strided = (ir.slice_dim(whole, 0, *at) for at in [(4, 8), (2, 6), (0, 8, 2)])
+    found = separate(ir.Block(params, (second, between, strided))).results
+    assert found == (ir.all_reduce(y, MESH["x"]), between, strided)

@@ -64,7 +64,7 @@ def separate(block: Block, barriers: Container[Value] = ()) -> Block:
     """The block with each batch as its own collectives, and without these barriers."""
     new: dict[Value, Value] = {}
     for value in block.values:
-        new[value] = value.head(*[new[x] for x in value.args])
+        new[value] = _unpacked(value.head(*[new[x] for x in value.args]))
         if isinstance(value.op, ir.Get):
             whole = new[value.args[0]]
             if isinstance(whole.op, ir.Batch):
@@ -72,6 +72,26 @@ def separate(block: Block, barriers: Container[Value] = ()) -> Block:
             elif isinstance(whole.op, ir.Barrier) and value.args[0] in barriers:
                 new[value] = whole.args[value.op.index]
     return block.with_roots([new[x] for x in block.roots])
+
+
+def _unpacked(value: Value) -> Value:
+    """An all_reduce works on each element alone, so it does not matter how they were laid out."""
+    if not isinstance(value.op, ir.Slice | ir.Reshape):
+        return value
+    (reduced,) = value.args
+    if not isinstance(reduced.op, ir.AllReduce):
+        return value
+    (packed,) = reduced.args
+    if isinstance(value.op, ir.Reshape):
+        undone = isinstance(packed.op, ir.Reshape) and packed.args[0].type is value.type
+        return reduced.op(packed.args[0]) if undone else value
+    if packed.op == ir.Concatenate(0) and packed.type.rank == 1 and packed.type.is_static:
+        start = 0
+        for x in packed.args:
+            if value.op == ir.Slice((start,), (start + x.type.elements,), (1,)):
+                return reduced.op(x)
+            start += x.type.elements
+    return value
 
 
 def _inside(move: Move, equations: Equations) -> Value:

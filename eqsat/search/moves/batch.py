@@ -1,6 +1,6 @@
 """Giving independent collectives one launch, and choosing the algorithm for the small ones."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from eqsat import ir
 from eqsat.cost import Kernel, Transfer, combiner
@@ -14,11 +14,17 @@ from eqsat.search.settings import Settings
 from eqsat.search.state import Candidate, Search
 from eqsat.tuning import OWN_KERNELS
 
+_Launch = Callable[[ir.Collective, list[Value]], Sequence[Value]]  # the result for each operand
+
 
 def propose(search: Search) -> Iterator[Candidate]:
     """Batches of the collectives as they are, and of gathers in place of the small ones."""
     start, settings = search.best, search.settings
-    if not settings.target.expresses_batches or not settings.makes(Batched.rule):
+    if not settings.makes(Batched.rule):
+        return
+    if not settings.target.expresses_batches:
+        joined = _batches(start.block, _static_all_reduce, _on_concatenation)
+        yield from search.until_accepted(start.then(x) for x in joined)
         return
     with settings.phase("batch"):
         gathered = _gather_small(start.function, settings)
@@ -28,17 +34,18 @@ def propose(search: Search) -> Iterator[Candidate]:
         yield starts[-1]
     if not settings.target.combines_collectives:
         for each in starts:
-            yield from search.until_accepted(each.then(x, min_gain=0) for x in _batches(each.block))
+            batches = _batches(each.block, _same_op, _as_batch)
+            yield from search.until_accepted(each.then(x, min_gain=0) for x in batches)
 
 
-def _batches(block: Block) -> Iterator[Batched]:
+def _batches(block: Block, key: Callable[[Value], Hashable], launch: _Launch) -> Iterator[Batched]:
     """The block with its collectives in few launches, and then in ever more.
 
     All the operands and results of a launch are in memory at once, so few launches may not fit.
     """
     limit = combiner.COMBINED_BYTES
-    while groups := [x for x in combiner.groups(block, _same_op, limit) if len(x) > 1]:
-        yield Batched(block, _batched(block, groups), tuple(map(tuple, groups)))
+    while groups := [x for x in combiner.groups(block, key, limit) if len(x) > 1]:
+        yield Batched(block, _batched(block, groups, launch), tuple(map(tuple, groups)))
         limit = max(sum(x.type.bytes for x in group) for group in groups) // 2
 
 
@@ -48,7 +55,27 @@ def _same_op(value: Value) -> Hashable:
     return None if kind is None else (kind, value.op)
 
 
-def _batched(block: Block, groups: Sequence[Sequence[Value]]) -> Block:
+def _static_all_reduce(value: Value) -> Hashable:
+    fits = isinstance(value.op, ir.AllReduce) and value.type.is_static and value.type.elements > 0
+    return _same_op(value) if fits else None
+
+
+def _as_batch(op: ir.Collective, operands: list[Value]) -> Sequence[Value]:
+    return ir.parts(ir.Batch(op)(*operands))
+
+
+def _on_concatenation(op: ir.Collective, operands: list[Value]) -> Sequence[Value]:
+    """One all_reduce of the operands end to end, for a target that cannot express a batch."""
+    flat = [x if x.type.rank == 1 else ir.reshape(x, (x.type.elements,)) for x in operands]
+    whole, results, start = op(ir.concatenate(flat, 0)), [], 0
+    for x in operands:
+        piece = ir.slice_dim(whole, 0, start, start + x.type.elements)
+        start += x.type.elements
+        results.append(piece if x.type.rank == 1 else ir.reshape(piece, x.shape))
+    return results
+
+
+def _batched(block: Block, groups: Sequence[Sequence[Value]], launch: _Launch) -> Block:
     group_of = {member: group for group in groups for member in group}
     operands = {group[0]: [member.args[0] for member in group] for group in groups}
     needs = {member: (group[0],) for member, group in group_of.items()} | operands
@@ -56,8 +83,8 @@ def _batched(block: Block, groups: Sequence[Sequence[Value]]) -> Block:
     for value in depth_first(block.roots, lambda x: needs.get(x, x.args)):
         if value in operands:
             assert isinstance(value.op, ir.Collective)
-            launch = ir.Batch(value.op)(*[new[x] for x in operands[value]])
-            new.update(zip(group_of[value], ir.parts(launch), strict=True))
+            results = launch(value.op, [new[x] for x in operands[value]])
+            new.update(zip(group_of[value], results, strict=True))
         elif value not in group_of:
             new[value] = value.head(*[new[x] for x in value.args])
     return block.with_roots([new[x] for x in block.roots])
