@@ -4,7 +4,7 @@ import itertools
 from pathlib import Path
 
 import pytest
-from llvm_tools import linalg_ops, mlir_opt, needs_mlir_opt
+from llvm_tools import agree, linalg_ops, mlir_opt, needs_mlir_opt
 
 import eqsat
 from eqsat import ir
@@ -47,6 +47,62 @@ def test_a_residual_stack_stores_its_residual_instead_of_recomputing_it():
     assert result.after == price(result.program.main, cost_model(), result.settings.target)
     assert result.after.time_us < result.before.time_us
     assert (result.before.kernels, result.after.kernels) == (96, 65)
+
+
+def test_loads_and_stores_are_e_nodes_of_every_class():
+    params = x, y = tensors((64, 64), (64, 64))
+    graph = eqsat.optimize(unfused(params, exp(x) * y)).egraph()
+    for eclass in (name for name, kind in graph.nodes(data="kind") if kind == "class"):
+        assert {graph.nodes[node]["op"] for node in graph.predecessors(eclass)} > {"load", "store"}
+
+
+def fusible_after_algebra():
+    """Three kernels and two collectives, of which one of each will do."""
+    params = x, y = tensors((512, 512), (512, 512))
+    return unfused(params, ir.all_reduce(exp(x), MESH["x"]) + ir.all_reduce(-y, MESH["x"]))
+
+
+def without(program, *names):
+    result = eqsat.optimize(program, rules=eqsat.choose_rules(without=names))
+    assert not set(result.rules) & set(names)
+    return result
+
+
+def test_the_rules_that_made_a_kernel_are_credited():
+    result = eqsat.optimize(fusible_after_algebra())
+    assert [sorted(ops) for ops in bodies(result.program)] == [["add", "exponential", "negate"]]
+    made = [result.rules[name] for name in ("outline_kernel", "read_memory", "fuse_kernels")]
+    assert made == [1, 2, 2]
+
+
+def test_without_fuse_kernels_each_op_has_a_kernel_of_its_own():
+    result = without(fusible_after_algebra(), "fuse_kernels")
+    assert bodies(result.program) == [("add",), ("exponential",), ("negate",)]
+    assert result.after.collectives == 1
+
+
+@pytest.mark.parametrize("name", ["outline_kernel", "read_memory", "fusion"])
+def test_without_new_stores_or_loads_only_the_inputs_kernels_are_left_to_choose(name):
+    assert not without(fusible_after_algebra(), name).changed
+    params = (x,) = tensors((512, 512))
+    program = unfused(params, ir.all_slice(ir.all_reduce(-exp(x), MESH["x"]), MESH["x"], 0))
+    result = without(program, name)
+    assert "shard.reduce_scatter" in str(result.program)
+    assert bodies(result.program) == [("exponential",), ("negate",)]
+
+
+def test_a_kernel_can_read_an_op_with_very_many_operands():
+    params = tensors(*[(64,)] * 20)
+    result = eqsat.optimize(unfused(params, -exp(ir.concatenate(params, 0))))
+    assert ("exponential", "negate") in bodies(result.program)
+
+
+@needs_mlir_opt
+def test_results_of_different_shapes_and_as_many_elements_share_a_kernel():
+    params = x, y = tensors((4, 6), (2, 12))
+    text = str(unfused(params, exp(x), ir.transpose(-y, (1, 0)), mesh=ir.Mesh()))
+    (output,) = agree([text])
+    assert linalg_ops(output) == 1
 
 
 def test_an_op_in_two_kernels_is_paid_for_twice():

@@ -53,3 +53,20 @@ def test_a_class_is_paid_for_once_by_all_its_users():
     for c in (1, 2, 3):
         options[c] = [Option(6, frozenset(), (c, 0)), Option(1, frozenset([0]), (c, 1))]
     assert solved(options, [1, 2, 3], 1) == (13, True)
+
+
+def test_a_large_problem_without_sharing_is_solved_to_its_optimum():
+    """Every grouping of a chain of 24 factors, where the textbook's table gives the least."""
+    rng, count = random.Random(0), 24
+    sizes = [rng.randint(1, 50) for _ in range(count + 1)]
+    options, least = {}, {}
+    for length, i in itertools.product(range(1, count + 1), range(count)):
+        if (j := i + length) <= count:
+            c = i * 100 + j
+            splits = [
+                (sizes[i] * sizes[k] * sizes[j], frozenset([i * 100 + k, k * 100 + j]))
+                for k in range(i + 1, j)
+            ] or [(0, frozenset())]
+            options[c] = [Option(*split, (c, n)) for n, split in enumerate(splits)]
+            least[c] = min(cost + sum(least[x] for x in parts) for cost, parts in splits)
+    assert solved(options, [count], 1)[0] == least[count]
