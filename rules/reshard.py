@@ -47,7 +47,9 @@ def _resharded(x: Value, gathers: Sequence[AllGather], slices: Sequence[AllSlice
     for op in (*gathers, *slices):
         through = op(through)
     moves = [(op.dim, op.axes) for op in reversed(gathers)], [(op.dim, op.axes) for op in slices]
-    return Equal(through, _direct(x, through.shape, *moves), when=replicated(x, _new_axes(*moves)))
+    return Equal(
+        through, _resharding(x, through.shape, *moves), when=replicated(x, _new_axes(*moves))
+    )
 
 
 @computed
@@ -57,12 +59,13 @@ def _new_axes(source: Sequence[tuple[int, Axes]], target: Sequence[tuple[int, Ax
 
 
 @computed
-def _direct(
+def _resharding(
     x: Value,
     shape: ir.Shape,
     gathered: Sequence[tuple[int, Axes]],
     sliced: Sequence[tuple[int, Axes]],
 ) -> Value:
+    """``x``, from the sharding that is ``gathered`` to the one that is ``sliced``."""
     source, target = _holders(gathered), _holders(sliced)
     shared = source.keys() & target.keys()
     require(all(source[p].size == target[p].size for p in shared), "the radices differ")
@@ -74,16 +77,9 @@ def _direct(
     closing = [place for place in source if place not in target]
     spare = list((_axes(target) - _axes(source)).digits)
 
-    # Each opening place gets a spare digit, or that of a closing place: its own, where possible.
-    cut: Holders = {}
-    swapped: Holders = {}
-    offered = spare + [source[place] for place in closing]
-    for own in (True, False):
-        for place in opening:
-            fits = (d for d in offered if (d == target[place] if own else d.size == sizes[place]))
-            if place not in cut | swapped and (digit := next(fits, None)):
-                offered.remove(digit)
-                (cut if digit in spare else swapped)[place] = digit
+    assigned, unused = _assigned(opening, target, spare + [source[place] for place in closing])
+    cut = {place: digit for place, digit in assigned.items() if digit in spare}
+    swapped = {place: digit for place, digit in assigned.items() if digit not in spare}
     arriving = [place for digit in swapped.values() for place in closing if source[place] == digit]
     staying = [place for place in closing if place not in arriving]
 
@@ -93,7 +89,7 @@ def _direct(
     if swapped:
         tensor.move(list(swapped), arriving, ir.AllToAll(_axes(swapped), 0, 0))
     held = {place: source[place] for place in (*sorted(shared), *staying)} | cut | swapped
-    final = _reassigned(held, target, [digit for digit in offered if digit in spare])
+    final = _reassigned(held, target, [digit for digit in unused if digit in spare])
     if moved := {old: new for old, new in final.items() if old != new}:
         old, new = Axes(tuple(moved)), Axes(tuple(moved.values()))
         tensor.value = ir.collective_permute(
@@ -108,7 +104,7 @@ def _holders(layout: Sequence[tuple[int, Axes]]) -> Holders:
     """``layout`` has the major axes of each dimension first."""
     holders: Holders = {}
     for dim, axes in layout:
-        first = sum(d == dim for d, _ in holders)
+        first = len([place for place in holders if place[0] == dim])
         holders |= {(dim, first + i): digit for i, digit in enumerate(axes.digits)}
     require(len(set(holders.values())) == len(holders), "an axis repeats")
     return holders
@@ -116,6 +112,20 @@ def _holders(layout: Sequence[tuple[int, Axes]]) -> Holders:
 
 def _axes(holders: Holders) -> Axes:
     return Axes(tuple(holders.values()))
+
+
+def _assigned(
+    opening: Sequence[Place], target: Holders, offered: Sequence[Digit]
+) -> tuple[Holders, list[Digit]]:
+    """An offered digit for each opening place, its target's where possible; and those left over."""
+    assigned = {place: target[place] for place in opening if target[place] in offered}
+    unused = [digit for digit in offered if digit not in assigned.values()]
+    for place in opening:
+        fitting = [digit for digit in unused if digit.size == target[place].size]
+        if place not in assigned and fitting:
+            assigned[place] = fitting[0]
+            unused.remove(fitting[0])
+    return assigned, unused
 
 
 def _reassigned(held: Holders, target: Holders, idle: Sequence[Digit]) -> dict[Digit, Digit]:

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from eqsat import ir, tuning
 from eqsat.ir import Axes, Function, Mesh, Value
+from eqsat.placement.placements import divides
 from eqsat.rewrite import Given
 
 
 def axis_groups(function: Function, values: Iterable[Value], effort: float) -> tuple[Axes, ...]:
     """The axes that these values communicate or are sharded over, and those of the mesh."""
-    ops = {value.op: None for value in values if isinstance(value.op, ir.OnAxes) and value.args}
+    heads = dict.fromkeys(value.head for value in values)
+    ops = [head.op for head in heads if isinstance(head.op, ir.OnAxes) and head.operands]
     used = [op.axes for op in ops if not isinstance(op, ir.CollectivePermute)]
     named = list(function.mesh.axes.values())
     if effort >= tuning.SUB_AXES_EFFORT:
@@ -59,11 +61,6 @@ def is_small(given: Given) -> bool:
 
 def join(groups: Iterable[Axes]) -> Axes:
     return sum(groups, Axes())
-
-
-def divides(axes: Axes, size: ir.Size) -> bool:
-    """Whether a dimension of that size can be sharded over ``axes``."""
-    return isinstance(size, int) and size > 0 and size % axes.size == 0
 
 
 def _is_large(value: Value) -> bool:

@@ -1,5 +1,6 @@
 """How the local tensors of a group of ranks make up a global tensor."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -34,6 +35,20 @@ class Placed(NamedTuple):
 
     global_tensor: Value
     placement: Placement
+
+
+def distribute(tensor: Value, axes: Axes, dims: Iterable[int]) -> dict[Placement, Value]:
+    """A global tensor's local one under ``Replicate``, and under ``Shard`` of each of ``dims``."""
+    found: dict[Placement, Value] = {Replicate(): tensor}
+    for dim in dims:
+        if divides(axes, tensor.shape[dim]):
+            found[Shard(dim)] = ir.all_slice(tensor, axes, dim)
+    return found
+
+
+def divides(axes: Axes, size: ir.Size) -> bool:
+    """Whether a dimension of that size can be sharded over ``axes``."""
+    return isinstance(size, int) and size > 0 and size % axes.size == 0
 
 
 def to_global(local: Value, axes: Axes, placement: Placement) -> Value:

@@ -36,15 +36,15 @@ def propagate(
         return {}  # there is no communication to save
     expected = _backwards(values, axes) | parameter_placements(function, axes)
     worth_resharding, forwards = _worth_resharding(values, equal), _Forwards(axes)
-    placed = forwards.placed
+    sharded = forwards.sharded_dim
     for value in values:
         if value.varies & axes.mask and value in worth_resharding and value.type.is_tensor:
             with suppress(IllTyped):
                 if found := forwards.place(value, expected.get(value)):
-                    placed[value] = found
-        if value in equal and forwards.is_sharded(value) and not forwards.is_sharded(equal[value]):
-            placed[equal[value]] = placed[value]
-    return placed
+                    forwards.record(value, found)
+        if value in equal and value in sharded and equal[value] not in sharded:
+            forwards.record(equal[value], forwards.placed[value])
+    return forwards.placed
 
 
 class _Forwards:
@@ -53,12 +53,12 @@ class _Forwards:
     def __init__(self, axes: Axes) -> None:
         self.axes = axes
         self.placed: dict[Value, Placed] = {}
+        self.sharded_dim: dict[Value, int] = {}
 
-    def is_sharded(self, value: Value) -> bool:
-        return value in self.placed and isinstance(self.placed[value].placement, Shard)
-
-    def _is_sharded_on(self, value: Value, dim: int) -> bool:
-        return value in self.placed and self.placed[value].placement == Shard(dim)
+    def record(self, value: Value, placed: Placed) -> None:
+        self.placed[value] = placed
+        if isinstance(placed.placement, Shard):
+            self.sharded_dim[value] = placed.placement.dim
 
     def place(self, value: Value, expected: Shard | None) -> Placed | None:
         op, axes = value.op, self.axes
@@ -85,19 +85,18 @@ class _Forwards:
             return None
         ranking = {}
         for factor in value.head.factors:
-            if factor.result is None and factor.reducer is None:
-                continue  # no collective combines its parts
             pairs = list(zip(value.args, factor.operands, strict=True))
+            sharded = [(x, d) for x, d in pairs if d is not None and self.sharded_dim.get(x) == d]
+            if not sharded or (factor.result is None and factor.reducer is None):
+                continue  # nothing is cut along it, or no collective would combine the parts
             if any(dim is None and x.varies & self.axes.mask for x, dim in pairs):
                 continue  # an operand that lacks the factor must be replicated
-            sharded = [(x, d) for x, d in pairs if d is not None and self._is_sharded_on(x, d)]
-            if sharded:
-                x, dim = sharded[-1]
-                ranking[factor] = (
-                    sum(x.type.bytes + 1 for x, _ in sharded),
-                    factor.result == (expected.dim if expected else None),
-                    factor.result is None or x.shape[dim] == value.shape[factor.result],
-                )
+            x, dim = sharded[-1]
+            ranking[factor] = (
+                sum(x.type.bytes + 1 for x, _ in sharded),
+                factor.result == (expected.dim if expected else None),
+                factor.result is None or x.shape[dim] == value.shape[factor.result],
+            )
         return max(ranking, key=ranking.__getitem__, default=None)
 
     def _on_global_operands(self, value: Value, factor: Factor, depth: int) -> Value:
@@ -107,7 +106,7 @@ class _Forwards:
 
     def _global(self, value: Value, dim: int, depth: int = tuning.REGENERATED_DEPTH) -> Value:
         """The global tensor of which ``value`` is taken to be ``Shard(dim)``."""
-        if self._is_sharded_on(value, dim):
+        if self.sharded_dim.get(value) == dim:
             return self.placed[value].global_tensor
         replicated = not value.varies & self.axes.mask
         factors = [f for f in value.head.factors if f.result == dim]

@@ -12,16 +12,9 @@ from collections.abc import Iterator, Sequence
 from eqsat import ir
 from eqsat.ir import Axes, Value, unknown
 from eqsat.placement.dimensions import Dimension, invited_by, sharded_alike
-from eqsat.placement.groups import (
-    combination_budget,
-    combinations,
-    divides,
-    is_small,
-    join,
-    single_groups,
-)
+from eqsat.placement.groups import combination_budget, combinations, is_small, join, single_groups
 from eqsat.placement.partial import PartialValues
-from eqsat.placement.placements import Partial, Shard, to_global
+from eqsat.placement.placements import Partial, Replicate, Shard, distribute, to_global
 from eqsat.placement.propagation import propagate
 from eqsat.placement.sums import regroup
 from eqsat.rewrite import Given, Regrouping
@@ -38,7 +31,10 @@ def placements(given: Given) -> Iterator[Value | Regrouping]:
 
 
 def _combined(given: Given) -> Iterator[Value]:
-    """Placements on several groups at once. They multiply, so they have a budget."""
+    """Placements on several groups at once. They multiply, so they have a budget.
+
+    Each combination pays for its seeds, and for the values that were visited to find them.
+    """
     budget = combination_budget(given)
     for groups in combinations(given):
         program = _GlobalProgram(given, groups if is_small(given) else [])
@@ -76,10 +72,10 @@ class _GlobalProgram:
         self.roots += [shards[x] for x in self.roots if x in shards]
         for value, tensor in shards.items():
             self.roots += [tensor for x in self.block.users.get(value, ()) if x not in shards]
+        totals = {value: x for value, (x, p) in placed.items() if isinstance(p, Partial)}
         for value in self.values:
-            terms = placed.get(value.args[0]) if isinstance(value.op, ir.AllReduce) else None
-            if terms and isinstance(terms.placement, Partial):
-                self.equal[terms.global_tensor] = value
+            if isinstance(value.op, ir.AllReduce) and value.args[0] in totals:
+                self.equal[totals[value.args[0]]] = value
 
     def partials(self, axes: Axes) -> Iterator[Value | Regrouping]:
         """The values with their reductions later and earlier."""
@@ -113,10 +109,11 @@ class _GlobalProgram:
         for tensor, dims in worth.items():
             forms = [tensor]
             for axes in groups:
-                for form, dim in itertools.product(list(forms), dims):
-                    if divides(axes, form.shape[dim]):
-                        forms.append(shard := ir.all_slice(form, axes, dim))
-                        yield to_global(shard, axes, Shard(dim)) if tensor in points else shard
+                choices = [x for form in forms for x in distribute(form, axes, dims).items()]
+                forms = [local for _, local in choices]
+                for placement, local in choices:
+                    if placement != Replicate():
+                        yield to_global(local, axes, placement) if tensor in points else local
 
     def _resharding_points(self, tensors: list[Value]) -> set[Value]:
         """The tensors that may be gathered: not those inside a chain of elementwise ops."""
