@@ -69,7 +69,9 @@ class _Solver:
             proposals.append(proposal)
             expected.update({c: len(users) for c, users in flow.users(proposal).items()})
         for proposal in sorted(proposals, key=weight)[: math.ceil(effort)]:
-            best = self._recombined(problem, best, self._refined(flow, proposal))
+            before, best = best, self._recombined(problem, best, proposal)
+            if _is_clearly_lighter(best, before):
+                best = self._refined(flow, best)
         return best, False
 
     def _refined(self, flow: Flow, choice: Choice) -> Choice:
@@ -77,7 +79,7 @@ class _Solver:
             if self.settings.out_of_time:
                 break
             before, choice = choice, self._recombined(flow.problem, choice, flow.refine(choice))
-            if weight(choice) > (1 - tuning.REFINEMENT_GAIN) * weight(before):
+            if not _is_clearly_lighter(choice, before):
                 break
         return choice
 
@@ -115,6 +117,10 @@ class _Solver:
             self._solved[key] = picks, proven
         picks, proven = self._solved[key]
         return {classes[i]: problem.options[classes[i]][j] for i, j in picks}, proven
+
+
+def _is_clearly_lighter(choice: Choice, other: Choice) -> bool:
+    return weight(choice) < (1 - tuning.REFINEMENT_GAIN) * weight(other)
 
 
 def _restricted(problem: Problem, classes: Set[int], roots: list[int]) -> Problem:
