@@ -35,10 +35,10 @@ def padded(x, rank):
     return f"pad({x}, f32[](0), low={edge}, high={edge}, interior={[0] * rank})"
 
 
-# The rules that make the rewrite or can stand in for it, the parameters, and its two sides.
+# The rule that makes the rewrite and any that tidy up after it, the parameters, and its two sides.
 REWRITES = {
     "Shard: reduce_scatter": (
-        "fuse_reduce_scatter split_all_reduce",
+        "fuse_reduce_scatter",
         "x: f32[8]",
         "all_slice(all_reduce(x, axes=d), axes=d, dim=0)",
         "reduce_scatter(x, axes=d, dim=0)",
@@ -57,13 +57,13 @@ REWRITES = {
     ),
     "Shard: no axes": ("group_of_one", "x: i32[8]", "all_reduce(x, axes=[])", "x"),
     "Shard: all_gather of a sum": (
-        "gather_through slice_through",
+        "gather_through",
         XY,
         "all_gather(x, axes=d, dim=0) + all_gather(y, axes=d, dim=0)",
         "all_gather(x + y, axes=d, dim=0)",
     ),
     "Shard: slice of a gather": (
-        "slice_of_gather reshard",
+        "slice_of_gather",
         "x: f32[8]",
         "all_slice(all_gather(x, axes=d, dim=0), axes=d, dim=0)",
         "x",
@@ -75,19 +75,19 @@ REWRITES = {
         "x @ x",
     ),
     "XLA: all_gather and a unit dimension": (
-        "gather_through slice_through",
+        "gather_through",
         "x: f32[8]",
         "all_gather(reshape(x, shape=[1, 8]), axes=d, dim=1)",
         "reshape(all_gather(x, axes=d, dim=0), shape=[1, 32])",
     ),
     "XLA: two reshapes": (
-        "compose_reshapes reshape_result reshape_operand",
+        "compose_reshapes",
         "x: f32[8, 12]",
         "reshape(reshape(x, shape=[96]), shape=[4, 24])",
         "reshape(x, shape=[4, 24])",
     ),
     "XLA: idle reshape": (
-        "same_shape reshape_result reshape_operand",
+        "same_shape",
         "x: f32[8]",
         "reshape(x, shape=[8])",
         "x",
@@ -117,43 +117,43 @@ REWRITES = {
         "broadcast(x, shape=[8, 12, 2], dims=[0, 1])",
     ),
     "linalg: expansion": (
-        "reshape_result reshape_operand",
+        "reshape_result",
         XY,
         "reshape(x * y, shape=[8, 3, 4])",
         "reshape(x, shape=[8, 3, 4]) * reshape(y, shape=[8, 3, 4])",
     ),
     "linalg: collapsing": (
-        "reshape_operand reshape_result",
+        "reshape_operand",
         FINE,
         "reshape(x, shape=[8, 12]) + y",
         "reshape(x + reshape(y, shape=[8, 3, 4]), shape=[8, 12])",
     ),
     "linalg: named op": (
-        "reshape_result reshape_operand",
+        "reshape_result",
         "x: f32[12, 8], y: f32[8, 5]",
         "reshape(x @ y, shape=[3, 4, 5])",
         "reshape(x, shape=[3, 4, 8]) @ y",
     ),
     "linalg: parallel loops collapse": (
-        "reshape_operand reshape_result",
+        "reshape_operand compose_reshapes same_shape",
         FINE,
         "reshape(tanh(reshape(x, shape=[8, 12])), shape=[8, 3, 4])",
         "tanh(x)",
     ),
     "linalg: reduction loops collapse": (
-        "reshape_operand reshape_result",
+        "reshape_operand same_shape",
         FINE,
         "reduce(reshape(x, shape=[8, 12]), dims=[1])",
         "reduce(x, dims=[1, 2])",
     ),
     "linalg: pad and expand_shape": (
-        "reshape_result reshape_operand",
+        "reshape_result",
         XY,
         padded("reshape(x, shape=[8, 3, 4])", 3),
         f"reshape({padded('x', 2)}, shape=[12, 3, 4])",
     ),
     "linalg: pad and collapse_shape": (
-        "reshape_result reshape_operand",
+        "reshape_result",
         FINE,
         padded("reshape(x, shape=[8, 12])", 2),
         f"reshape({padded('x', 3)}, shape=[12, 12])",
@@ -205,8 +205,10 @@ class Indifferent(Ring):
         return 0
 
 
-def program(params, term):
-    return eqsat.load(f"eqsat 1 mesh(d=4) size(n=8) def main({params}) {{ return {term} }}")
+def programs(params, sides):
+    mesh = "mesh(d=4)" if "axes" in "".join(sides) else ""
+    head = f"eqsat 1 {mesh} size(n=8) def main({params})"
+    return [eqsat.load(f"{head} {{ return {side} }}") for side in sides]
 
 
 def operands(graph, node):
@@ -228,8 +230,7 @@ def e_class(egraph, program):
     return next(classes[node] for node, result in graph.nodes(data="result") if result == 0)
 
 
-def reaches(start, goal, without=()):
-    rules = eqsat.choose_rules(without=without)
+def reaches(start, goal, rules):
     egraph = eqsat.optimize(start, cost=Indifferent(), rules=rules).egraph()
     assert e_class(egraph, start) is not None
     return e_class(egraph, start) == e_class(egraph, goal)
@@ -239,9 +240,12 @@ def reaches(start, goal, without=()):
 @pytest.mark.parametrize("name", REWRITES)
 def test_optimize_reaches_the_other_side_and_not_without_the_rule(name, direction):
     rules, params, *sides = REWRITES[name]
-    start, goal = (program(params, x) for x in (sides if direction == "forward" else sides[::-1]))
-    assert reaches(start, goal)
-    assert not reaches(start, goal, without=rules.split())
+    start, goal = programs(params, sides if direction == "forward" else sides[::-1])
+    every = {rule.name: rule for rule in eqsat.choose_rules()}
+    rule, *helpers = (every[name] for name in rules.split())
+    assert reaches(start, goal, None)
+    assert reaches(start, goal, [rule, *helpers])
+    assert not reaches(start, goal, helpers)
 
 
 def test_every_rule_that_the_page_names_has_a_rewrite_here():

@@ -75,15 +75,16 @@ def test_a_users_regrouping_is_used_where_the_numerics_allow(numerics, changed):
 
 
 def test_an_ill_typed_seed_is_skipped_and_the_next_tensor_is_visited():
+    made = set()
+
     @each_value
     def transposes(value, given):
-        yield ir.transpose(value, (1, 0))
+        yield (seed := ir.transpose(value, (1, 0)))
+        made.add(seed.shape)
 
     program = "eqsat 1 def main(x: f32[4], y: f32[2, 4]) { return x, y }"
-    graph = eqsat.optimize(program, rules=seeded_by(transposes)).egraph()
-    assert [n["type"] for _, n in graph.nodes(data=True) if n.get("op") == "transpose"] == [
-        "f32[4,2]"
-    ]
+    eqsat.optimize(program, rules=seeded_by(transposes))
+    assert made == {(4, 2)}
 
 
 @pytest.mark.parametrize(
