@@ -35,7 +35,7 @@ def padded(x, rank):
     return f"pad({x}, f32[](0), low={edge}, high={edge}, interior={[0] * rank})"
 
 
-# The rule that makes the rewrite and any that tidy up after it, the parameters, and its two sides.
+# The rules that make the rewrite; any that tidy up after it. Then parameters, and the two sides.
 REWRITES = {
     "Shard: reduce_scatter": (
         "fuse_reduce_scatter",
@@ -135,13 +135,13 @@ REWRITES = {
         "reshape(x, shape=[3, 4, 8]) @ y",
     ),
     "linalg: parallel loops collapse": (
-        "reshape_operand compose_reshapes same_shape",
+        "reshape_operand reshape_result; compose_reshapes same_shape",
         FINE,
         "reshape(tanh(reshape(x, shape=[8, 12])), shape=[8, 3, 4])",
         "tanh(x)",
     ),
     "linalg: reduction loops collapse": (
-        "reshape_operand same_shape",
+        "reshape_operand; same_shape",
         FINE,
         "reduce(reshape(x, shape=[8, 12]), dims=[1])",
         "reduce(x, dims=[1, 2])",
@@ -242,13 +242,16 @@ def test_optimize_reaches_the_other_side_and_not_without_the_rule(name, directio
     rules, params, *sides = REWRITES[name]
     start, goal = programs(params, sides if direction == "forward" else sides[::-1])
     every = {rule.name: rule for rule in eqsat.choose_rules()}
-    rule, *helpers = (every[name] for name in rules.split())
+    own, _, others = rules.partition(";")
+    own, helpers = ([every[name] for name in names.split()] for names in (own, others))
     assert reaches(start, goal, None)
-    assert reaches(start, goal, [rule, *helpers])
+    assert reaches(start, goal, own + helpers)
     assert not reaches(start, goal, helpers)
 
 
 def test_every_rule_that_the_page_names_has_a_rewrite_here():
     names = {rule.name for rule in eqsat.choose_rules()}
     listed = names & set(re.findall(r"`(\w+)`", PAGE.read_text()))
-    assert listed - KERNEL_RULES == {rules.split()[0] for rules, *_ in REWRITES.values()}
+    assert listed - KERNEL_RULES == {
+        x for rules, *_ in REWRITES.values() for x in rules.partition(";")[0].split()
+    }
