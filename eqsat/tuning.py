@@ -8,9 +8,10 @@ None of them bears on soundness. Budgets count work and not time, so that all ma
 
 CLEAR_GAIN = 0.002  # of the objective. Anything less is within the model's error.
 CLEAR_TRANSFER_GAIN = 0.02  # of communication, which is modelled more closely
+CLEAR_KERNEL_GAIN = 0.02  # of the objective, to give up communication for less certain kernel time
 MEMORY_GROWTH = 1.15  # with no limit given. A program that fitted is then likely to fit still.
-# Prices of memory, for when the cheapest program does not fit: what filling all that is allowed
-# costs, as a multiple of the whole objective. The first tips close calls, the last nearly all.
+# Prices of memory, for when the cheapest program does not fit: what as many bytes as the peak
+# cost, as a multiple of the whole objective. The first tips close calls, the last nearly all.
 MEMORY_PRICES = (0.5, 8)
 ROUNDS = 2  # of saturation and extraction. Seeds follow the program, so a new one has new seeds.
 FURTHER_ROUND_GAIN = 0.1  # a round that gains less has changed too little for another to find much

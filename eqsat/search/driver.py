@@ -41,25 +41,6 @@ def optimize(
     return _run(proposers, _is_better, _start(function, settings, egraphs, settings.memory_limit))
 
 
-def optimize_greedily(function: Function, settings: Settings) -> Outcome:
-    """The baseline: the source passes' rewrites, whatever they cost."""
-    search = _start(function, settings, EGraphs(), None)
-    outcome = _run(greedy.PASSES, lambda search, candidate: True, search)
-    return replace(outcome, stop_reason=GREEDY_DONE, proven=False)
-
-
-def rewrite(
-    function: Function, settings: Settings, egraphs: EGraphs, max_bytes: float | None
-) -> Outcome:
-    """Only the rewrites. Proposers ask for this on a region, or on another form of the input."""
-    return _run(_rewrites(settings), _is_better, _start(function, settings, egraphs, max_bytes))
-
-
-def tradeoffs(function: Function, settings: Settings, egraphs: EGraphs) -> list[Function]:
-    """Functions from the fastest that the search finds to the leanest."""
-    return [x.function for x in memory.tradeoffs(_start(function, settings, egraphs, math.inf))]
-
-
 def _run(
     proposers: Iterable[Proposer], accepts: Callable[[Search, Candidate], bool], search: Search
 ) -> Outcome:
@@ -82,6 +63,25 @@ def _is_better(search: Search, candidate: Candidate) -> bool:
     if cheaper and new_excess > old_excess:
         search.too_large = new
     return cheaper if new_excess == old_excess else new_excess < old_excess
+
+
+def optimize_greedily(function: Function, settings: Settings) -> Outcome:
+    """The baseline: the source passes' rewrites, whatever they cost."""
+    search = _start(function, settings, EGraphs(), None)
+    outcome = _run(greedy.PASSES, lambda search, candidate: True, search)
+    return replace(outcome, stop_reason=GREEDY_DONE, proven=False)
+
+
+def rewrite(
+    function: Function, settings: Settings, egraphs: EGraphs, max_bytes: float | None
+) -> Outcome:
+    """Only the rewrites. Proposers ask for this on a region, or on another form of the input."""
+    return _run(_rewrites(settings), _is_better, _start(function, settings, egraphs, max_bytes))
+
+
+def tradeoffs(function: Function, settings: Settings, egraphs: EGraphs) -> list[Function]:
+    """Functions from the fastest that the search finds to the leanest."""
+    return [x.function for x in memory.tradeoffs(_start(function, settings, egraphs, math.inf))]
 
 
 def _rewrites(settings: Settings) -> tuple[Proposer, ...]:

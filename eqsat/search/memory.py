@@ -35,6 +35,11 @@ def tradeoffs(search: Search) -> Iterator[Candidate]:
         yield from regather.in_steps(search, start, tuning.FRONT_STEPS)
 
 
+def priced(settings: Settings, price: float, cost: Cost) -> Settings:
+    """The settings with a model that also charges for memory, in a program of about that cost."""
+    return replace(settings, model=_Lean(settings.model, price, cost)) if price else settings
+
+
 def _starts(search: Search, *known: Candidate) -> list[Candidate]:
     """Those known, the best, the input, and what searches find that charge for memory."""
     settings, found = search.settings, [*known, search.best, search.given]
@@ -42,11 +47,8 @@ def _starts(search: Search, *known: Candidate) -> list[Candidate]:
         # Kernels would hide the late uses of a gather.
         settings = replace(settings, target=replace(settings.target, expresses_kernels=False))
         found.append(_without_limit(search, settings))
-    if not settings.model.weighs_memory:
-        given = search.cost_of(search.given.function)
-        for price in tuning.MEMORY_PRICES:
-            model = _Lean(settings.model, price * given.time_us / max(1, given.peak_bytes))
-            found.append(_without_limit(search, replace(settings, model=model)))
+    given = search.cost_of(search.given.function)
+    found += [_without_limit(search, priced(settings, x, given)) for x in tuning.MEMORY_PRICES]
     distinct: dict[object, Candidate] = {}
     for candidate in found:
         distinct.setdefault(candidate.function, candidate)
@@ -58,16 +60,18 @@ def _without_limit(search: Search, settings: Settings) -> Candidate:
 
 
 class _Lean(CostModel):
-    """Time, and so many microseconds for each byte."""
+    """Another model, and ``price`` times a program's whole cost for as many bytes as its peak."""
 
-    def __init__(self, model: CostModel, rate: float) -> None:
-        self.model, self.rate = model, rate
+    def __init__(self, model: CostModel, price: float, cost: Cost) -> None:
+        self.model, self.cost = model, cost
+        self.per_byte = price / max(1, cost.peak_bytes)
 
     def time(self, work: Work) -> float:
         return self.model.time(work)
 
     def charge(self, work: Work) -> float:
-        return self.time(work) + self.rate * work.bytes
+        """A peak is no sum, so extraction charges for the bytes that pass through memory."""
+        return self.model.charge(work) + self.per_byte * work.bytes * self.cost.objective
 
     def objective(self, cost: Cost) -> float:
-        return cost.time_us + self.rate * cost.peak_bytes
+        return cost.time_us + self.per_byte * cost.peak_bytes * self.cost.time_us

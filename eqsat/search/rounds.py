@@ -1,14 +1,13 @@
 """Rounds of saturation and extraction, each from the result of the last."""
 
-import functools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from eqsat import tuning
-from eqsat.cost import Transfer
 from eqsat.cost.combiner import groups
-from eqsat.ir import Block, Head, Value
+from eqsat.ir import Block, Value
+from eqsat.search import memory
 from eqsat.search.egraph.sampling import sample
 from eqsat.search.egraph.saturate import Space
 from eqsat.search.extract.extraction import extract
@@ -35,34 +34,37 @@ def propose(search: Search) -> Iterator[Candidate]:
         search.stopped(space.stop_reason)
         if space.fixed:
             search.stopped(PARTLY_SEARCHED)
-        yield from search.until_accepted(_extractions(search, space))
+        yield from _extractions(search, space)
         if search.cost.objective >= before * (1 - tuning.FURTHER_ROUND_GAIN / settings.effort):
             return
 
 
 def _extractions(search: Search, space: Space) -> Iterator[Candidate]:
-    """The cheapest program by extraction's estimate, and then what to try if it is turned down."""
-    start, settings = search.best, search.settings
-    bias = settings.model.transfer_bias
-    prices = [0, *tuning.MEMORY_PRICES]
-    while prices:
-        per_byte = prices[0] * search.cost.objective / max(1, search.memory)
-        found = extract(space, settings, functools.partial(_surcharge, per_byte), bias)
-        search.proven &= found.proven and not per_byte
-        if found.block == start.block:
+    """The cheapest program by extraction's estimate, and by others where that may have erred."""
+    start, before, settings = search.best, search.cost, search.settings
+
+    def candidate(block: Block, min_gain: float = tuning.CLEAR_GAIN) -> Candidate:
+        return start.then(Extracted(start.block, block, space), min_gain=min_gain)
+
+    # Memory is free at first, and then dearer until the result fits.
+    for price in (0, *tuning.MEMORY_PRICES):
+        priced = memory.priced(settings, price, before)
+        found = extract(space, priced, bias=settings.model.transfer_bias)
+        search.proven &= found.proven and price == 0
+        yield candidate(found.block)
+        after = search.price(found.block)
+        if after.peak_bytes <= search.memory:
             break
-        yield start.then(Extracted(start.block, found.block, space))
-        cost = search.price(found.block)
-        if cost.peak_bytes > search.memory:
-            del prices[0]
-        elif bias != 1 and cost.objective > search.cost.objective * (1 + tuning.CLEAR_GAIN):
-            bias = 1
-        else:
-            break
+    is_small, gained = space.size < tuning.SMALL_EGRAPH, search.best is not start
+    # The bias against collectives may have cost more than it saved, or stopped short.
+    lost = after.objective > before.objective * (1 + tuning.CLEAR_GAIN)
+    if settings.model.transfer_bias != 1 and lost:
+        yield candidate(extract(space, priced).block)
+    elif settings.model.transfer_bias != 1 and gained and is_small:
+        yield candidate(extract(space, priced).block, tuning.CLEAR_KERNEL_GAIN)
     # The estimate shares launches among the input's collectives only, which can hide a gain.
-    is_small = space.size < tuning.SMALL_EGRAPH
-    if settings.target.combines_collectives and is_small and _shares_a_launch(start.block):
-        yield start.then(Extracted(start.block, _unbatched(space, settings), space))
+    if is_small and search.best is start and _shares_a_launch(start.block, settings):
+        yield candidate(_unbatched(space, settings))
 
 
 def _focus(search: Search) -> frozenset[Value] | None:
@@ -82,10 +84,5 @@ def _unbatched(space: Space, settings: Settings) -> Block:
     return extract(space, alone, bias=settings.model.transfer_bias).block
 
 
-def _shares_a_launch(block: Block) -> bool:
-    return any(len(group) > 1 for group in groups(block))
-
-
-def _surcharge(per_byte: float, head: Head) -> float:
-    """A price on the memory that a new collective fills."""
-    return per_byte * head.type.bytes if per_byte and Transfer.of(head) else 0
+def _shares_a_launch(block: Block, settings: Settings) -> bool:
+    return settings.target.combines_collectives and any(len(group) > 1 for group in groups(block))

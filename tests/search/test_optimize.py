@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import eqsat
+from eqsat import ir
 from eqsat.cli import main
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -115,9 +116,20 @@ def test_the_environment_cannot_give_egglog_more_threads():
     assert one == many
 
 
+def test_a_program_too_large_for_its_slices_gives_way_to_one_that_fits():
+    mesh = ir.Mesh.of(a=2, b=4)
+    given = eqsat.build(mesh, "bf16[4094,16383]", "bf16[16383,4092]", out="bf16[4094,4092]")(
+        lambda x, w: x @ w
+    )
+    result = eqsat.optimize(eqsat.convert(given, "stablehlo"))
+    assert result.after.time_us < result.before.time_us / 2
+    assert result.after.peak_bytes <= 1.15 * result.before.peak_bytes
+
+
 def test_an_interrupt_ends_the_command_without_a_traceback(monkeypatch, tmp_path):
     monkeypatch.setattr(
-        "eqsat.search.rounds.extract", lambda *_: signal.default_int_handler(signal.SIGINT, None)
+        "eqsat.search.rounds.extract",
+        lambda *_, **__: signal.default_int_handler(signal.SIGINT, None),
     )
     assert main(["optimize", BLOCK, "-o", str(tmp_path / "out")]) == 130
     assert not (tmp_path / "out").exists()

@@ -1,9 +1,8 @@
 """The cheapest program in an e-graph, with shared work counted once."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-from eqsat.ir import Block, Head, Value
+from eqsat.ir import Block, Value
 from eqsat.search.egraph.engine import Node
 from eqsat.search.egraph.saturate import Space
 from eqsat.search.extract.solve import solve
@@ -16,15 +15,10 @@ class Extraction(NamedTuple):
     proven: bool  # that no program in the e-graph has a lower estimate
 
 
-def extract(
-    space: Space,
-    settings: Settings,
-    surcharge: Callable[[Head], float] | None = None,
-    bias: float = 1,
-) -> Extraction:
-    """``surcharge`` is added for each op that the input lacks. Collectives count ``bias`` times."""
+def extract(space: Space, settings: Settings, bias: float = 1) -> Extraction:
+    """Collectives count ``bias`` times."""
     with settings.phase("extract"):
-        weighed = weigh(space, settings, bias, surcharge)
+        weighed = weigh(space, settings, bias)
         given = {c for c, _ in weighed.given}
         solution = solve(weighed.problem, weighed.fanout(), given, settings)
         chosen, proven = weighed.free | solution.labels, solution.proven and not space.fixed

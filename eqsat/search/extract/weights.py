@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from eqsat import ir, tuning
@@ -37,10 +37,8 @@ class Weighed:
         return {c: uses[i] for c, i in component_of.items() if uses[i] > 1}
 
 
-def weigh(
-    space: Space, settings: Settings, bias: float, surcharge: Callable[[Head], float] | None
-) -> Weighed:
-    """Collectives count ``bias`` times. ``surcharge`` is added for each op that the input lacks."""
+def weigh(space: Space, settings: Settings, bias: float) -> Weighed:
+    """Collectives count ``bias`` times."""
     block, class_of, nodes = space.function.body, space.graph.class_of, space.graph.nodes
     given = {
         (class_of[v], Node(v.head, tuple([class_of[x] for x in v.args]))) for v in block.values
@@ -70,8 +68,7 @@ def weigh(
         if is_result and is_fused and head.op.fusible:
             work.append(Kernel(head.type.bytes))
         weight = sum(_weight(w, model, bias) for w in work)
-        extra = surcharge(head) if surcharge else 0
-        return weight, weight * (1 + tuning.NEW_OP_SHARE) + margin + extra
+        return weight, weight * (1 + tuning.NEW_OP_SHARE) + margin
 
     options: Options = {}
     results, costless = set(roots), frozenset(free)
