@@ -21,7 +21,24 @@ SMALL_EGRAPH = 2000  # e-nodes, up to which one more extraction takes no time to
 # Saturation
 
 ITERATIONS = 60  # of every rule. Rewrites travel one op an iteration, and few need to go further.
+NODES = 20_000  # that any e-graph may reach, besides this many for each term that it starts from:
+NODES_PER_TERM = 6  # about twice what the triggers make of one
+MOST_SEARCHED = 100_000  # values of a function. Each can take 65 kB in the e-graph.
 LAST_ITERATIONS = 3  # a store, a load of it, and the rule that sees both
+
+
+# Free saturation of small pieces
+
+PIECE_OPERANDS = 8  # A sum of 8 has 6,050 e-nodes, and each further term triples that.
+PIECE_OPS = 32  # room for a transpose or a collective on every operand and result
+MOST_PIECES = 16  # distinct ones in a function. Each takes about 50 ms.
+FREE_NODES = 10_000  # so that such a sum saturates. A piece gets its share of the function's price.
+FREE_NODES_AT_LEAST = 500  # however small that share: a sum of five, with its collectives
+FREE_INSTANCES = 400  # a tenth of a second. A chain of eight products with transposes needs 300.
+FREE_EXPANSION = 100  # e-nodes for the directions that have no end. Seeds do their work at scale.
+BEAM_PRICES = 400  # On 60 random expressions 320 found all that 1,000 did, and 160 missed one.
+PRICES_PER_NODE = 2  # a node is tried on about two choices of terms for its operands
+BEAM_SWEEPS = 3  # over the classes, since a node may use a class that comes after its own
 
 
 # Seeds

@@ -1,17 +1,21 @@
 """Identities that hold on each rank by itself."""
 
 from eqsat.ir import (
+    Add,
     Combining,
     Dot,
     DType,
     Shape,
+    Subtract,
     Transpose,
+    Value,
     convert,
     reshape,
 )
 from eqsat.rewrite import (
     ALWAYS,
     NEARBY,
+    NEVER,
     RESTATED,
     WRITTEN,
     Equal,
@@ -46,15 +50,61 @@ def associate_matmuls(x: Tensor, a: Tensor, b: Tensor) -> Equal:
     )
 
 
+@rule(forward=NEVER, backward=NEVER)
+def subtract_last(x: Tensor, y: Tensor, z: Tensor) -> Equal:
+    """A term can be added before a subtraction or after it."""
+    return Equal((x - y) + z, (x + z) - y, exact=not x.dtype.is_float)
+
+
+@rule(forward=NEVER, backward=NEVER)
+def subtract_sum(x: Tensor, y: Tensor, z: Tensor) -> Equal:
+    """Subtracting two terms is subtracting their sum."""
+    return Equal((x - y) - z, x - (y + z), exact=not x.dtype.is_float)
+
+
+@rule(forward=NEVER, backward=NEVER)
+def subtract_difference(x: Tensor, y: Tensor, z: Tensor) -> Equal:
+    """Subtracting a difference adds its second term."""
+    return Equal(x - (y - z), (x + z) - y, exact=not x.dtype.is_float)
+
+
 @rule(forward=RESTATED, backward=WRITTEN)
-def distribute_dot(f: Dot, x: Tensor, y: Tensor, w: Tensor) -> Equal:
-    """Products with the same right operand are one product of a sum."""
+def distribute_dot(f: Dot, plus: Add | Subtract, x: Tensor, y: Tensor, w: Tensor) -> Equal:
+    """Products with the same right operand are one product of a sum or a difference."""
     return Equal(
-        f(x, w) + f(y, w),
-        f(x + y, w),
+        plus(f(x, w), f(y, w)),
+        f(plus(x, y), w),
         when=[f.dtype is x.dtype, finite(w)],
         exact=not x.dtype.is_float,
     )
+
+
+@rule(forward=RESTATED, backward=NEVER)
+def distribute_dot_left(f: Dot, plus: Add | Subtract, w: Tensor, x: Tensor, y: Tensor) -> Equal:
+    """So are products with the same left operand."""
+    return Equal(
+        plus(f(w, x), f(w, y)),
+        f(w, plus(x, y)),
+        when=[f.dtype is x.dtype, finite(w)],
+        exact=not x.dtype.is_float,
+    )
+
+
+@rule(forward=NEVER, backward=NEVER)
+def distribute_multiply(plus: Add | Subtract, x: Tensor, y: Tensor, w: Tensor) -> Equal:
+    """So are elementwise products with the same factor."""
+    return Equal(
+        plus(x * w, y * w),
+        plus(x, y) * w,
+        when=[not x.dtype.overflows_easily, finite(w)],
+        exact=not x.dtype.is_float,
+    )
+
+
+@rule(forward=NEVER, backward=NEVER)
+def transpose_matmul(a: Tensor, b: Tensor) -> Equal:
+    """The transpose of a matrix product is the product of the transposes, in the other order."""
+    return Equal(_transposed(a @ b), _transposed(b) @ _transposed(a))
 
 
 @rule(forward=WRITTEN)
@@ -85,6 +135,10 @@ def same_shape(x: Tensor, shape: Shape) -> Equal:
 def same_order(f: Transpose, x: Tensor) -> Equal:
     """A transpose that keeps each dimension in place does nothing."""
     return Equal(f(x), x, when=list(f.permutation) == sorted(f.permutation))
+
+
+def _transposed(matrix: Value) -> Value:
+    return Transpose((1, 0))(matrix)
 
 
 @computed

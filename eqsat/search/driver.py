@@ -2,12 +2,12 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from eqsat import tuning
 from eqsat.ir import Function
-from eqsat.search import memory, partitions, regions, rounds
+from eqsat.search import memory, partitions, pieces, regions, rounds
 from eqsat.search.egraph.cache import EGraphs
 from eqsat.search.extract import kernels
 from eqsat.search.moves import batch, greedy, loops
@@ -20,8 +20,8 @@ _REWRITES: tuple[Proposer, ...] = (
     loops.propose_moves,  # hoisting, peeling, and any other @loop_move
     regions.propose,  # a search of its own inside each loop and branch
     loops.propose_moves,  # since a new body may have new collectives to hoist
-    rounds.propose,  # saturation and extraction
-    batch.propose,  # one launch for several small collectives
+    # Every rule on each small piece, and then each rule by its triggers on all.
+    functools.partial(pieces.propose, then=(rounds.propose, batch.propose)),
     loops.propose_detours,  # all of this again, after a loop move that did not pay at once
 )
 
@@ -73,10 +73,15 @@ def optimize_greedily(function: Function, settings: Settings) -> Outcome:
 
 
 def rewrite(
-    function: Function, settings: Settings, egraphs: EGraphs, max_bytes: float | None
+    function: Function,
+    settings: Settings,
+    egraphs: EGraphs,
+    max_bytes: float | None,
+    proposers: Sequence[Proposer] = (),
 ) -> Outcome:
     """Only the rewrites. Proposers ask for this on a region, or on another form of the input."""
-    return _run(_rewrites(settings), _is_better, _start(function, settings, egraphs, max_bytes))
+    search = _start(function, settings, egraphs, max_bytes)
+    return _run(proposers or _rewrites(settings), _is_better, search)
 
 
 def tradeoffs(function: Function, settings: Settings, egraphs: EGraphs) -> list[Function]:

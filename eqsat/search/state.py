@@ -1,8 +1,8 @@
 """What the driver and its proposers share: candidates, and the search that is under way."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from eqsat import tuning
 from eqsat.cost import Cost
@@ -61,7 +61,16 @@ class Outcome:
 Proposer: TypeAlias = Callable[["Search"], Iterator[Candidate]]
 """Yields candidates. The driver judges each before it asks for the next, so ``best`` may move."""
 
-Rewriter: TypeAlias = Callable[[Function, Settings, EGraphs, float | None], Outcome]
+
+class Rewriter(Protocol):
+    def __call__(
+        self,
+        function: Function,
+        settings: Settings,
+        egraphs: EGraphs,
+        max_bytes: float | None,
+        proposers: Sequence[Proposer] = (),
+    ) -> Outcome: ...
 
 
 @dataclass

@@ -46,7 +46,7 @@ def test_the_egraph_saturates_in_linear_size(shape):
     for n in (8, 16, 32):
         given = SHAPES[shape](n)
         space = saturate(given.main, for_target(configure(), given))
-        assert space.stop_reason == "saturated"
+        assert space.stop_reason == "trigger limit"
         sizes.append(space.size)
     assert sizes[2] - sizes[1] <= 2.05 * (sizes[1] - sizes[0])
     assert sizes[2] <= 45 * len(given.main.body.values)
@@ -106,7 +106,7 @@ def test_a_sample_of_repeated_layers_finds_the_saving_in_all(growth):
 
 
 def test_past_the_most_that_is_searched_the_rest_is_kept_and_the_result_says_so(monkeypatch):
-    monkeypatch.setattr("eqsat.search.egraph.saturate._MOST_SEARCHED", 90)
+    monkeypatch.setattr("eqsat.tuning.MOST_SEARCHED", 90)
     result = eqsat.optimize(blocks([1024] * 8))
     assert 8 < result.after.collectives < 16
     assert result.stop_reason == "node limit"

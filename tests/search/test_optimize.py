@@ -21,7 +21,13 @@ FIGURES = {"time_us", "comm_us", "wire_bytes", "collectives", "kernels", "peak_b
 def test_the_report_has_the_table_the_rules_and_why_it_stopped(capsys, tmp_path):
     assert main(["optimize", BLOCK, "-o", str(tmp_path / "out.mlir")]) == 0
     report = capsys.readouterr().out
-    for words in ("modelled time", "wire bytes", "peak memory", "all_reduce_through", "saturated"):
+    for words in (
+        "modelled time",
+        "wire bytes",
+        "peak memory",
+        "all_reduce_through",
+        "trigger limit",
+    ):
         assert words in report
     assert (tmp_path / "out.mlir").read_text().count("stablehlo.all_reduce") == 1
 
@@ -64,7 +70,7 @@ def test_with_the_program_on_standard_output_the_report_goes_to_standard_error(c
     report = json.loads(err)
     assert set(report["before"]) == set(report["after"]) == FIGURES
     assert report["after"]["comm_us"] == pytest.approx(report["before"]["comm_us"] / 2, 1e-3)
-    assert report["stop_reason"] == "saturated" and "proven_optimal" in report
+    assert report["stop_reason"] == "trigger limit" and "proven_optimal" in report
     assert {"read", "saturate", "extract", "write"} <= set(report["seconds"])
     assert eqsat.load(out).functions
 

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from eqsat.ir import Function, Value
+from eqsat.search.egraph.free import saturate_freely
 from eqsat.search.egraph.saturate import Space, saturate
 from eqsat.search.settings import Settings
 
@@ -27,6 +28,11 @@ class EGraphs:
     ) -> Space:
         if (key := _key(function, settings)) not in self.spaces:
             self.spaces[key] = saturate(function, settings, focus=focus)
+        return self.spaces[key]
+
+    def saturate_freely(self, function: Function, settings: Settings, share: float = 1) -> Space:
+        if (key := ("freely", _key(function, settings))) not in self.spaces:
+            self.spaces[key] = saturate_freely(function, settings, share)
         return self.spaces[key]
 
 

@@ -13,7 +13,7 @@ import os
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 from unittest import mock
 
@@ -181,11 +181,13 @@ class EGraph:
         return sum(output.size for output in self._run(text))
 
     def freeze(self) -> "Frozen":
-        """End the search. egglog 13's e-graph may be used and freed only on its own thread."""
+        """A copy of the e-graph as it is now."""
         self._flush()
-        frozen = Frozen(self)
+        return Frozen(self)
+
+    def close(self) -> None:
+        """End the search. egglog 13's e-graph may be used and freed only on its own thread."""
         del self._egglog
-        return frozen
 
     def _run(self, text: str) -> list[Any]:
         return list(self._egglog.run_program(*self._egglog.parse_program(text)))
@@ -249,6 +251,19 @@ class Frozen:
             self.nodes[eclass].append(Node(heads[id], operands))
         matches = (row.inputs for row in tables["Fired"].rows)
         self._matches = [(number(id), classes[c]) for id, c in matches]
+
+    def renumber(self, order: Sequence[int], key: Callable[[Head], str]) -> None:
+        """Number the classes in this order, and sort the nodes of each by ``key`` and operands."""
+        new, key = {c: i for i, c in enumerate(order)}, functools.cache(key)
+        self.class_of = {value: new[c] for value, c in self.class_of.items()}
+        self._matches = [(id, new[c]) for id, c in self._matches]
+        self.nodes = [
+            sorted(
+                (Node(head, tuple([new[x] for x in children])) for head, children in self.nodes[c]),
+                key=lambda node: (key(node.head), node.children),
+            )
+            for c in order
+        ]
 
     @functools.cached_property
     def fired(self) -> dict[int, list[Instance]]:

@@ -17,17 +17,20 @@ _ON_EGRAPH = Trigger.NEARBY | Trigger.ALWAYS | Trigger.LAST
 class Matcher:
     """Asks each rule about each combination of heads once. Repeated layers cost nothing more."""
 
-    def __init__(self, settings: Settings, context: Context) -> None:
+    def __init__(self, settings: Settings, context: Context, freely: bool = False) -> None:
+        """``freely`` matches every direction in the e-graph, whatever its trigger."""
         self.settings, self.context = settings, context
+        self.held_back = False  # whether an instance matched that is marked as not worth running
         directions = [d for rule in settings.rules for d in rule.directions]
         self._on_terms = _by_root(d for d in directions if d.trigger & _ON_TERMS)
-        self._on_egraph = _by_root(d for d in directions if d.trigger & _ON_EGRAPH)
+        on_egraph = [d for d in directions if freely or d.trigger & _ON_EGRAPH]
+        self._on_egraph = _by_root(on_egraph)
         self._plausible: dict[tuple[type[Op], ...], list[Direction]] = {}
         self._answers: dict[tuple[Direction, tuple[Head, ...]], list[Instance]] = {}
         self._below: defaultdict[tuple[Head, int], list[Head]] = defaultdict(list)
         self._above: defaultdict[Head, list[Head]] = defaultdict(list)
         self._offered: set[tuple[Direction, tuple[Head, ...]]] = set()
-        self._patterns = [d.pattern for d in directions if d.pattern and d.trigger & _ON_EGRAPH]
+        self._patterns = [d.pattern for d in on_egraph if d.pattern]
         self._depth = max((pattern.depth for pattern in self._patterns), default=1)
 
     def watched(self) -> list[tuple[type[Op], type[Op]]]:
@@ -54,9 +57,12 @@ class Matcher:
                         yield direction, instance, ground(instance.target, bound)
 
     def in_egraph(
-        self, heads: list[Head], edges: list[Edge]
+        self, heads: list[Head], edges: list[Edge], only: Trigger | None = None
     ) -> Iterator[tuple[Direction, Instance]]:
-        """The instances that an e-graph's new heads and edges give occasion for."""
+        """The instances that an e-graph's new heads and edges give occasion for.
+
+        With ``only``, directions that lack that trigger are not asked.
+        """
         for parent, operand, child in edges:
             self._below[parent, operand].append(child)
             self._above[child].append(parent)
@@ -65,6 +71,8 @@ class Matcher:
             roots |= dict.fromkeys(parent for head in roots for parent in self._above[head])
         for root in roots:
             for direction in self._on_egraph.get(type(root.op), ()):
+                if only and not direction.trigger & only:
+                    continue
                 for match in direction.matches(root, lambda head, i: self._below[head, i]):
                     if (direction, match) not in self._offered:
                         self._offered.add((direction, match))
@@ -73,6 +81,7 @@ class Matcher:
     def _ask(self, direction: Direction, heads: tuple[Head, ...]) -> list[Instance]:
         if (answer := self._answers.get((direction, heads))) is None:
             instances = direction.instances(heads, self.context)
+            self.held_back |= not all(instance.worth for instance in instances)
             answer = list(filter(self.settings.uses, instances))
             self._answers[direction, heads] = answer
         return answer

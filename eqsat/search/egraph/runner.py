@@ -1,11 +1,13 @@
 """Runs rules on an e-graph, one iteration at a time, until nothing changes or a budget ends."""
 
+import math
+
 from eqsat import tuning
 from eqsat.rewrite import Direction, Instance, Trigger
 from eqsat.search.egraph.engine import EGraph, Frozen
 from eqsat.search.egraph.matcher import Matcher
 from eqsat.search.settings import Settings
-from eqsat.search.stop import ITERATION_LIMIT, NODE_LIMIT, SATURATED, TIME_LIMIT
+from eqsat.search.stop import INSTANCE_LIMIT, ITERATION_LIMIT, NODE_LIMIT, SATURATED, TIME_LIMIT
 
 
 class Runner:
@@ -29,7 +31,7 @@ class Runner:
         self.egraph.install(instance, nearby)
         return True
 
-    def run(self, node_limit: float) -> str:
+    def run(self, node_limit: float, instance_limit: float = math.inf) -> str:
         """Why it stopped. ``SATURATED`` here means only that what may run changes nothing."""
         for _ in range(max(1, round(self._settings.effort * tuning.ITERATIONS))):
             changed = self.egraph.step()
@@ -37,6 +39,8 @@ class Runner:
                 return TIME_LIMIT
             if self.egraph.size > node_limit:
                 return NODE_LIMIT
+            if len(self._installed) > instance_limit:
+                return INSTANCE_LIMIT
             for direction, instance in self._matcher.in_egraph(*self.egraph.news()):
                 changed |= self._consider(direction, instance)
             if not changed:
@@ -46,12 +50,13 @@ class Runner:
     def finish(self) -> Frozen:
         """Run the directions that come last, on every class, and end the search."""
         for _ in range(tuning.LAST_ITERATIONS if self._has_last_phase else 0):
-            for direction, instance in self._matcher.in_egraph(*self.egraph.news()):
-                if direction.trigger & Trigger.LAST:
-                    self.egraph.install(instance, nearby=False, ruleset="last")
+            for _, instance in self._matcher.in_egraph(*self.egraph.news(), only=Trigger.LAST):
+                self.egraph.install(instance, nearby=False, ruleset="last")
             if not self.egraph.step("last"):
                 break
-        return self.egraph.freeze()
+        frozen = self.egraph.freeze()
+        self.egraph.close()
+        return frozen
 
     def _consider(self, direction: Direction, instance: Instance) -> bool:
         """Whether a new match gives the next iteration something to do."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from eqsat import ir
+from eqsat import ir, tuning
 from eqsat.ir import Function, Value, unknown
 from eqsat.placement.groups import axis_groups
 from eqsat.rewrite import Context, Given, Step, Written
@@ -13,11 +13,7 @@ from eqsat.search.egraph.matcher import Matcher
 from eqsat.search.egraph.runner import Runner
 from eqsat.search.egraph.terms import restate
 from eqsat.search.settings import Settings
-from eqsat.search.stop import NODE_LIMIT, SATURATED
-
-_NODES = 20_000  # e-nodes that any program may reach, besides this many for each seeded term:
-_NODES_PER_TERM = 6
-_MOST_SEARCHED = 100_000  # values. Each can take 65 kB in the e-graph.
+from eqsat.search.stop import NODE_LIMIT, SATURATED, TRIGGER_LIMIT
 
 
 @dataclass(frozen=True)
@@ -67,7 +63,7 @@ def saturate(
     with settings.phase("seed"):
         matcher = Matcher(settings, Context(axis_groups(function, block.values, settings.effort)))
         values = [v for v in block.values if focus is None or v in focus]
-        if cut := len(values) > (most := round(max(1, settings.effort) * _MOST_SEARCHED)):
+        if cut := len(values) > (most := round(max(1, settings.effort) * tuning.MOST_SEARCHED)):
             focus = frozenset(values := values[:most])
         fixed = tuple(v for v in block.values if focus is not None and v not in focus)
         terms = restate(values, fixed, matcher)
@@ -102,7 +98,7 @@ def saturate(
             runner.egraph.union(step.source, step.target)
         for instance in terms.instances:
             runner.install(instance, nearby=True)
-        reason = runner.run(settings.effort * _NODES + _NODES_PER_TERM * len(known))
-        if cut and reason == SATURATED:
-            reason = NODE_LIMIT
+        reason = runner.run(settings.effort * tuning.NODES + tuning.NODES_PER_TERM * len(known))
+        if reason == SATURATED:
+            reason = NODE_LIMIT if cut else TRIGGER_LIMIT
         return Space(function, runner.finish(), context, tuple(steps), reason, fixed)

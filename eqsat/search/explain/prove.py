@@ -29,21 +29,29 @@ class Proof:
     """``term`` gives each value of both blocks its term in ``closure``."""
 
     def __init__(self, before: Block, after: Block, space: Space) -> None:
-        self.before, self.after = before, after
+        self.before, self.after, self._space = before, after, space
         replay = _Replay(space)
         self.closure, self.term = replay.closure, replay.term
         replay.run(before, after)
 
     def steps(self) -> list[tuple[Step, tuple[Value, ...]]]:
         """Ground equations, each with the terms that show its guards to hold."""
+        return [(r.grounded(), tuple(x for _, x in r.witnesses)) for r in self._reasons()]
+
+    def instances(self) -> list[Instance]:
+        """The instances of rules that those equations use."""
+        used = {reason.step for reason in self._reasons()}
+        installed = (x.instance for x in self._space.graph.installed)
+        return [x for x in installed if Step(x.rule, x.forward, x.source, x.target) in used]
+
+    def _reasons(self) -> list[Reason]:
         term = self.term
         pairs = [
             (term[a], term[b]) for a, b in zip(self.before.roots, self.after.roots, strict=True)
         ]
         for value in (*self.before.values, *self.after.values):
             pairs += zip(term[value].args, [term[x] for x in value.args], strict=True)
-        reasons = self.closure.reasons(pairs)
-        return [(r.grounded(), tuple(x for _, x in r.witnesses)) for r in reasons]
+        return self.closure.reasons(pairs)
 
 
 class _Replay:
