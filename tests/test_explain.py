@@ -17,7 +17,7 @@ def program(returned, params="x: f32[512, 512], y: f32[512, 512]"):
 
 
 def layers(count):
-    layer = "h = tanh(all_reduce(h @ x, axes=d) + all_reduce(h @ y, axes=d))\n"
+    layer = "h = tanh(all_reduce(h @ x, axes=d) + all_reduce(tanh(h) @ y, axes=d))\n"
     params = "h: f32[512, 512], x: f32[512, 512], y: f32[512, 512]"
     return eqsat.convert(f"{HEAD}def main({params}) {{\n{layer * count}return h }}", "stablehlo")
 
