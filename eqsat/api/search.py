@@ -13,6 +13,7 @@ from eqsat.results.optimization import Optimization
 from eqsat.rewrite.partitions import sound_partitions
 from eqsat.search import driver
 from eqsat.search.egraph.cache import EGraphs
+from eqsat.search.extract import cuts
 from eqsat.search.settings import Settings
 from eqsat.search.stop import BUDGETS, GREEDY_DONE, tightest
 
@@ -71,5 +72,11 @@ def search_program(
 def for_target(settings: Settings, program: Program) -> Settings:
     """The settings, limited to what the program's target can express."""
     target = program.frame.target
-    rules = tuple(x for x in settings.rules if target.expresses_kernels or not x.needs_kernels)
+    if target.expresses_kernels:
+        return replace(settings, target=target)
+    rules = tuple(
+        rule.untriggered if rule.needs_kernels else rule
+        for rule in settings.rules
+        if rule.name not in cuts.RULES
+    )
     return replace(settings, rules=rules, target=target)

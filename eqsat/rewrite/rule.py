@@ -66,6 +66,11 @@ class Rule:
         return f"{code.co_filename}:{code.co_firstlineno}: rule {self.name}"
 
     @functools.cached_property
+    def untriggered(self) -> "Rule":
+        """The same equation, which runs only where every rule runs freely."""
+        return Rule(self.function, Trigger.NEVER, Trigger.NEVER, self.origin)
+
+    @functools.cached_property
     def parameters(self) -> dict[str, Any]:
         """Each parameter's annotation."""
         hints = get_type_hints(self.function, include_extras=True)
@@ -232,7 +237,7 @@ def rule(
 
     By default a direction restates the program as written. Beyond that it runs always if it
     shrinks the term, and otherwise nearby. ``seeds`` gives terms for the e-graph to start from. A
-    rule that ``needs_kernels`` runs only for targets that can express kernels.
+    rule that ``needs_kernels`` has its triggers and seeds only on targets that express kernels.
     """
     make = functools.partial(
         Rule,

@@ -29,7 +29,6 @@ def _whole(search: Search, then: Sequence[Proposer]) -> Iterator[Candidate]:
     start, settings = search.best, search.settings
     function, block = start.function, start.block
     space = search.egraphs.saturate_freely(function, settings)
-    search.spaces.append(space)
     search.stopped(space.stop_reason)
     for form in _forms(search, space):
         found = search.rewrite(
@@ -42,7 +41,10 @@ def _whole(search: Search, then: Sequence[Proposer]) -> Iterator[Candidate]:
             itself = [Occurrence(block.results, block.params)]
             stage = retrace(function, space, form, itself, settings)
             if stage and stage.after == form:
-                yield start.then(stage, *found.stages)
+                yield (candidate := start.then(stage, *found.stages))
+                if search.best is candidate:
+                    search.spaces.insert(0, stage.space)  # reports show the first
+    search.spaces.append(space)
 
 
 def _forms(search: Search, space: Space) -> list[Block]:
