@@ -3,6 +3,7 @@
 import functools
 from typing import cast
 
+from eqsat import tuning
 from eqsat.cost import CostModel, Kernel, Work
 from eqsat.cost.hardware import BYTES_PER_US, FLOPS_PER_US, Group, Hardware, Kind, Sweep
 from eqsat.costmodels import profiles
@@ -13,7 +14,7 @@ class Ring(CostModel):
     """Least modelled time, with nothing overlapped."""
 
     name = "ring"
-    transfer_bias = 1.5
+    transfer_bias = tuning.TRANSFER_BIAS
 
     def __init__(self, hardware: Hardware | None = None) -> None:
         super().__init__(profiles.load(hardware))

@@ -118,14 +118,12 @@ HELD_BACK_PRODUCTS = 4
 OWN_KERNELS = 0.5
 
 # The additive estimate charges a fusible op this share of a kernel of its own: fusion sometimes
-# fails, and ties must break towards fewer ops. One that reads nothing costs fewer launches still.
+# fails, and ties must break towards fewer ops.
 UNFUSED = 0.05
-GENERATED_LAUNCHES = 0.01
 # The share of a fused operand that a reduction reads, since its kernel reads that one's inputs too.
 READ_AGAIN = 0.25
-# The share of its result that a collective pays for users which take that result to be fused.
-UNPAID_READ = 0.5
-# A new op must beat the input's by this share, and by this much of a launch, so that differences
-# within the estimate's error change nothing.
-NEW_OP_SHARE = 0.002
+# A new op must beat the input's by this much of a launch, so that ties change nothing.
 NEW_OP_LAUNCHES = 0.05
+# Extraction counts a collective's time so often. The estimate errs on kernels, which it prices
+# before they are formed: at 1, it misses the best plan for a sequence-parallel block by 4%.
+TRANSFER_BIAS = 1.5

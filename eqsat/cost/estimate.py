@@ -17,13 +17,8 @@ def passes_through(head: Head) -> bool:
     return traits.is_view(head) or isinstance(head.op, ir.Transpose)
 
 
-def estimate(
-    head: Head, mesh: Mesh, fused: Sequence[bool] = (), result_fused: bool = False
-) -> list[Work]:
-    """``fused`` says of each operand whether fusible ops compute it, so that it is not in memory.
-
-    ``result_fused`` says that the op's users take its result to be so, although it may not be.
-    """
+def estimate(head: Head, mesh: Mesh, fused: Sequence[bool] = ()) -> list[Work]:
+    """``fused`` says of each operand whether fusible ops compute it, so that it is not stored."""
     op, out = head.op, traits.written_bytes(head)
     if isinstance(op, ir.Param | ir.Generated | ir.Get | ir.RankTable) or traits.is_view(head):
         return []
@@ -47,8 +42,7 @@ def estimate(
         return [Kernel(read + tuning.READ_AGAIN * sum(unstored) + out, flops)]
     stores: list[Work] = [Kernel(size) for size in unstored]
     if transfer := Transfer.of(head, mesh):
-        unpaid = tuning.UNPAID_READ * out if result_fused else 0
-        return [transfer, *stores, Kernel(unpaid, launches=tuning.UNFUSED)]
+        return [transfer, *stores, Kernel(0, launches=tuning.UNFUSED)]
     if isinstance(op, ir.Barrier | ir.While | ir.Case):
         return stores
     traffic = read + sum(unstored) + out

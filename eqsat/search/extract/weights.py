@@ -1,20 +1,17 @@
 """An e-graph as an extraction problem: a weight for each e-node."""
 
 import functools
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from eqsat import ir, tuning
-from eqsat.cost import CostModel, Kernel, Work, combiner
+from eqsat.cost import CostModel, Kernel, Transfer, Work, combiner
 from eqsat.cost.estimate import estimate, passes_through
 from eqsat.ir import Function, Head, Value
 from eqsat.search.egraph.engine import Node
 from eqsat.search.egraph.saturate import Space
 from eqsat.search.extract.problem import Option, Options, Problem
 from eqsat.search.settings import Settings
-
-_LATENCY_BOUND = 1 << 16  # bytes
 
 
 @dataclass
@@ -26,15 +23,7 @@ class Weighed:
 
     def fanout(self) -> dict[int, int]:
         """How many of the input's ops use the value of each component, in whichever form."""
-        component_of = self.problem.component_numbers()
-        edges = {
-            (component_of.get(c), component_of.get(x))
-            for c, node in self.given
-            for x in node.children
-        }
-        uses = Counter(child for user, child in edges if user != child)
-        uses.update({component_of.get(c) for c in self.roots})
-        return {c: uses[i] for c, i in component_of.items() if uses[i] > 1}
+        return self.problem.fanout([(c, node.children) for c, node in self.given])
 
 
 def weigh(space: Space, settings: Settings, bias: float) -> Weighed:
@@ -58,17 +47,15 @@ def weigh(space: Space, settings: Settings, bias: float) -> Weighed:
     margin = model.charge(Kernel(0, launches=tuning.NEW_OP_LAUNCHES)) + 1e-9
 
     @functools.cache
-    def weights(
-        head: Head, is_generated: bool, is_result: bool, is_fused: bool, *operands: bool
-    ) -> tuple[float, float]:
-        """Of an op that the input has, and of a new one."""
-        work: list[Work] = [Kernel(0, launches=tuning.GENERATED_LAUNCHES)]
-        if not is_generated:
-            work = estimate(head, mesh, operands, is_fused)
-        if is_result and is_fused and head.op.fusible:
+    def weights(head: Head, reads_nothing: bool, stored: bool, *fused: bool) -> tuple[float, float]:
+        """Of an op that the input has, and of a new one, which must beat that by a margin."""
+        work: list[Work] = [Kernel(0, launches=tuning.UNFUSED)]
+        if not reads_nothing:
+            work = estimate(head, mesh, fused)
+        if stored:
             work.append(Kernel(head.type.bytes))
-        weight = sum(_weight(w, model, bias) for w in work)
-        return weight, weight * (1 + tuning.NEW_OP_SHARE) + margin
+        weight = _weight(work, model, bias)
+        return weight, weight + margin
 
     options: Options = {}
     results, costless = set(roots), frozenset(free)
@@ -80,9 +67,9 @@ def weigh(space: Space, settings: Settings, bias: float) -> Weighed:
             head, children = node
             if c in children:
                 continue
-            is_generated = head.op.fusible and generated.issuperset(children)
-            operands = [fused[x] for x in children]
-            old, new = weights(head, is_generated, c in results, fused[c], *operands)
+            reads_nothing = head.op.fusible and generated.issuperset(children)
+            stored = head.op.fusible and fused[c] and c in results
+            old, new = weights(head, reads_nothing, stored, *[fused[x] for x in children])
             weight = old * batched.get((c, head), 1) if (c, node) in given else new
             found.append(Option(weight, frozenset(children) - costless, node))
     # Keeping what is outside the focus cuts the problem into layers, which then repeat.
@@ -90,20 +77,15 @@ def weigh(space: Space, settings: Settings, bias: float) -> Weighed:
     return Weighed(Problem.of(options, needed), free, roots, given)
 
 
-def _weight(work: Work, model: CostModel, bias: float) -> float:
-    if isinstance(work, Kernel) or bias == 1:
-        return model.charge(work)
-    # Small collectives also split kernels and fix layouts, so the bias is stronger against them.
-    # Making one smaller still gains less than sharing its launch, which such a change may prevent.
-    launch, sized = work._replace(bytes=0), work._replace(bytes=max(work.bytes, _LATENCY_BOUND))
-    return bias * model.charge(sized) + 2 * (bias - 1) * model.charge(launch)
+def _weight(work: list[Work], model: CostModel, bias: float) -> float:
+    return sum(model.charge(x) * (bias if isinstance(x, Transfer) else 1) for x in work)
 
 
 def _batched(function: Function, model: CostModel, bias: float) -> Iterator[tuple[Value, float]]:
     """The input's collectives that will share a launch, and what that leaves of their weights."""
 
     def weight(group: list[Value]) -> float:
-        return sum(_weight(work, model, bias) for work in combiner.work(group, function.mesh))
+        return _weight(combiner.work(group, function.mesh), model, bias)
 
     for group in combiner.groups(function.body):
         together, apart = weight(group), sum(weight([x]) for x in group)
