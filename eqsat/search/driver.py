@@ -2,26 +2,37 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from eqsat import tuning
 from eqsat.ir import Function
-from eqsat.search import memory, partitions, pieces, regions, rounds
+from eqsat.search import memory, partitions, regions, rounds
 from eqsat.search.egraph.cache import EGraphs
 from eqsat.search.extract import kernels
 from eqsat.search.moves import batch, greedy, loops
+from eqsat.search.pieces import cut, parts, whole
 from eqsat.search.settings import Settings
 from eqsat.search.state import NO_LOSS, Candidate, Outcome, Proposer, Search
 from eqsat.search.stop import GREEDY_DONE
+
+
+def _saturations(search: Search) -> Iterator[Candidate]:
+    """Every rule runs freely on what is small, and by its triggers and seeds on the rest."""
+    if cut.is_small(search.best.block):
+        yield from whole.propose(search, then=(rounds.propose, batch.propose))
+    else:
+        yield from rounds.propose(search)
+        yield from parts.propose(search)
+        yield from batch.propose(search)
+
 
 _REWRITES: tuple[Proposer, ...] = (
     loops.propose_sinking,  # one reduction after a loop, for one in each iteration
     loops.propose_moves,  # hoisting, peeling, and any other @loop_move
     regions.propose,  # a search of its own inside each loop and branch
     loops.propose_moves,  # since a new body may have new collectives to hoist
-    # Every rule on each small piece, and then each rule by its triggers on all.
-    functools.partial(pieces.propose, then=(rounds.propose, batch.propose)),
+    _saturations,
     loops.propose_detours,  # all of this again, after a loop move that did not pay at once
 )
 

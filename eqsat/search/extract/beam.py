@@ -13,28 +13,49 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from eqsat import ir, tuning
-from eqsat.ir import Head, Value
+from eqsat.cost import estimate
+from eqsat.ir import Block, Head, Value
 from eqsat.search.egraph.engine import Node
+from eqsat.search.egraph.saturate import Space
+from eqsat.search.settings import Settings
 
 Nodes: TypeAlias = dict[int, list[Node]]  # by class
 
 
-def cheapest(
+def extract(space: Space, settings: Settings) -> Block:
+    """The cheapest term found for each result. It has no preference for the function as written."""
+    function, graph = space.function, space.graph
+
+    def estimate_of(head: Head) -> float:
+        fused = [head.op.fusible] * len(head.operands)
+        return sum(map(settings.model.charge, estimate(head, function.mesh, fused)))
+
+    def price_of(term: Value) -> float:
+        return settings.price(function.with_body(function.body.with_roots([term]))).objective
+
+    roots = [graph.class_of[x] for x in function.body.roots]
+    budget = settings.effort * tuning.BEAM_PRICES
+    with settings.phase("extract"):
+        terms = _cheapest(graph.nodes, roots, estimate_of, price_of, budget)
+    return function.body.with_roots(terms)
+
+
+def _cheapest(
     nodes: Sequence[Sequence[Node]],
     roots: Sequence[int],
-    estimate: Callable[[Head], float],
+    weight: Callable[[Head], float],
     price: Callable[[Value], float],
     budget: float,
 ) -> list[Value]:
     """A term for each root, found with about ``budget`` prices."""
-    estimate, price = functools.cache(estimate), functools.cache(price)
-    promising = _promising(nodes, roots, estimate, max(1, round(budget / tuning.PRICES_PER_NODE)))
+    weight, price = functools.cache(weight), functools.cache(price)
+    promising = _promising(nodes, roots, weight, max(1, round(budget / tuning.PRICES_PER_NODE)))
     width = max(2, round(budget / len(promising)))
     kept: dict[int, dict[object, Value]] = {c: {} for c in promising}
 
     def guess(candidate: tuple[Head, tuple[Value, ...]]) -> float:
         head, operands = candidate
-        return estimate(head) + sum(map(price, dict.fromkeys(operands)))
+        return weight(head) + sum(map(price, dict.fromkeys(operands)))
 
     for _ in range(tuning.BEAM_SWEEPS):
         for c, members in promising.items():
@@ -58,11 +79,11 @@ def _kind(op: ir.Op) -> object:
 def _promising(
     nodes: Sequence[Sequence[Node]],
     roots: Sequence[int],
-    estimate: Callable[[Head], float],
+    weight: Callable[[Head], float],
     most: int,
 ) -> Nodes:
     """The nodes of the best terms of the roots, about ``most`` of them. Operands come first."""
-    inside, best = _inside(nodes, estimate)
+    inside, best = _inside(nodes, weight)
     below: dict[int, set[int]] = {}  # the classes of each class's best term
     for c, node in best.items():
         below[c] = {c}.union(*[below[x] for x in node.children])
@@ -78,7 +99,7 @@ def _promising(
         reached.add(c)
         for node in _distinct(nodes[c]):
             if not any(c in below[x] for x in node.children):
-                total = estimate(node.head) + sum(inside[x] for x in node.children)
+                total = weight(node.head) + sum(inside[x] for x in node.children)
                 ranked.append((extra := detour + max(0, total - inside[c]), c, node))
                 for x in node.children:
                     heapq.heappush(queue, (extra, x))
@@ -92,7 +113,7 @@ def _promising(
 
 
 def _inside(
-    nodes: Sequence[Sequence[Node]], estimate: Callable[[Head], float]
+    nodes: Sequence[Sequence[Node]], weight: Callable[[Head], float]
 ) -> tuple[dict[int, float], dict[int, Node]]:
     """Each class's least estimate as a tree, and the node that has it: Knuth's algorithm."""
     users: defaultdict[int, list[tuple[int, Node]]] = defaultdict(list)
@@ -100,7 +121,7 @@ def _inside(
     ready: list[Node] = []
 
     def push(c: int, node: Node) -> None:
-        total = estimate(node.head) + sum(inside[x] for x in node.children)
+        total = weight(node.head) + sum(inside[x] for x in node.children)
         heapq.heappush(queue, (total, c, len(ready)))
         ready.append(node)
 

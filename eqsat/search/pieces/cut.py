@@ -37,7 +37,8 @@ def can_be_regrouped(block: Block) -> bool:
 def pieces(block: Block) -> dict[Block, list[Occurrence]]:
     """Each distinct piece of linear algebra and collectives, with the places where it stands.
 
-    A piece has one result, and nothing outside it uses its other values.
+    A piece has one result, and nothing outside it uses its other values. Those that cannot be
+    regrouped are left out, since triggers reach their other forms.
     """
     roots = set(block.roots)
     piece_of: dict[Value, list[Value]] = {}  # its values, the result first
@@ -57,8 +58,9 @@ def pieces(block: Block) -> dict[Block, list[Occurrence]]:
     for values in reversed(found):
         # Fusible ops around a single product or collective cost the same in any order.
         if sum(not value.op.fusible for value in values) > 1:
-            piece_block, occurrence = _closed(values[::-1])
-            distinct.setdefault(piece_block, []).append(occurrence)
+            closed, occurrence = _closed(values[::-1])
+            if can_be_regrouped(closed):
+                distinct.setdefault(closed, []).append(occurrence)
     return distinct
 
 

@@ -1,0 +1,67 @@
+"""Candidates for a function that is one small piece."""
+
+from collections.abc import Iterator, Sequence
+
+from eqsat.ir import Block
+from eqsat.search.egraph.free import shallowest_terms
+from eqsat.search.egraph.saturate import Space
+from eqsat.search.extract import beam
+from eqsat.search.pieces.cut import Occurrence, can_be_regrouped
+from eqsat.search.pieces.retrace import retrace
+from eqsat.search.state import Candidate, Outcome, Proposer, Search
+from eqsat.search.stop import EXPANSION_LIMIT, SATURATED, TRIGGER_LIMIT
+
+
+def propose(search: Search, then: Sequence[Proposer]) -> Iterator[Candidate]:
+    """Saturate freely, and let the proposers in ``then`` go on from a few forms of the function."""
+    start, settings = search.best, search.settings
+    function, block = start.function, start.block
+    space = search.egraphs.saturate_freely(function, settings)
+    search.stopped(space.stop_reason)
+    for form in _forms(search, space):
+        found = search.rewrite(
+            function.with_body(form), settings, search.egraphs, search.memory, then
+        )
+        _rest_on(search, space, found)
+        if form == block:
+            yield start.then(*found.stages, min_gain=0)
+        elif found.after.objective < search.cost.objective:
+            itself = [Occurrence(block.results, block.params)]
+            stage = retrace(function, space, form, itself, settings)
+            if stage and stage.after == form:
+                yield (candidate := start.then(stage, *found.stages))
+                if search.best is candidate:
+                    search.spaces.insert(0, stage.space)  # reports show the first
+    search.spaces.append(space)
+
+
+def _forms(search: Search, space: Space) -> list[Block]:
+    """The function as written, a plain form, and the cheapest. Seeds may lead any of them further.
+
+    The last two are read from the e-graph alone, and so are the same however the function's sums
+    and products were grouped or ordered. The first wins ties, since it has the shortest story.
+    """
+    written = space.function.body
+    plain = _shallowest(space) if can_be_regrouped(written) else written
+    forms, cheapest = [written, plain], beam.extract(space, search.settings)
+    if search.price(cheapest).objective < search.price(plain).objective:
+        forms.append(cheapest)
+    return list(dict.fromkeys(forms))
+
+
+def _rest_on(search: Search, free: Space, found: Outcome) -> None:
+    """Triggers hold nothing back where all rules ran freely, but seeds may have gone further."""
+    search.spaces += found.spaces
+    search.too_large = found.too_large or search.too_large
+    search.proven &= found.proven
+    if found.stop_reason != TRIGGER_LIMIT:
+        search.stopped(found.stop_reason)
+    if search.stop_reason == SATURATED:
+        terms = (term for seeded in found.spaces for term in seeded.graph.class_of)
+        if any(free.find(term) is None for term in terms):
+            search.stopped(EXPANSION_LIMIT)
+
+
+def _shallowest(space: Space) -> Block:
+    block, terms = space.function.body, shallowest_terms(space.graph)
+    return block.with_roots([terms[space.graph.class_of[x]] for x in block.roots])
