@@ -85,6 +85,7 @@ SOLVER_WORK = 0.02  # CP-SAT's deterministic seconds for one problem: enough for
 PROPOSALS = 5  # by area flow, each from the sharing in the last. They soon repeat themselves.
 REFINEMENTS = 3  # of one choice. Later ones have almost nothing left to find.
 KERNEL_SEARCH_NODES = 40_000  # from a larger e-graph the algebra is chosen first, to bound the time
+EXTRACTED_BODY = 24  # ops. Each size is priced anew, so larger bodies are left to the moves.
 BODIES_PER_NODE = 27  # every way to fuse three operands. With more, all are fused or none.
 REFINEMENT_GAIN = 0.002  # of the weight. A refinement that gains less is the last.
 

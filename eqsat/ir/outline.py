@@ -31,7 +31,7 @@ from eqsat.ir.ops.leaves import Empty, Extent, splat
 from eqsat.ir.sizes import product
 from eqsat.ir.value import Value
 
-MAX_BODY = 256  # ops. A larger kernel is not grown further, which keeps the search linear.
+_MAX_BODY = 256  # ops. A larger kernel is not grown further, which keeps the search linear.
 _MAX_RESULTS = 8  # likewise
 _TIE = 1 - 1e-9  # at one price, computing a value once is better
 
@@ -60,14 +60,17 @@ def improved(
 ) -> Block:
     """Like ``as_stored``, after the moves that lower the price.
 
-    A value that several kernels compute may be cheaper as a second result of one of them. So the
-    moves also start from storing each such value, in the hope of a merge.
+    Extraction sees one kernel at a time. It misses that a value which several kernels compute can
+    be a second result of one, and that all of a value's users may end up in one kernel. So the
+    moves also start from computing each element once, with the reductions left as they are.
     """
     stored = set(map(_behind_views, stored))
-    once = _computed_once(block, stored, on_host)
-    plans = [_Plan(block, once, on_host, price, recompute=True, expect_merges=merge)]
-    if plans[0].kept_for_merge or not once.issubset({*stored, *on_host, *block.roots}):
-        plans.append(_Plan(block, stored, on_host, price, recompute=True))
+    reductions = [x for x in stored if starts_kernel(x) and _ends_reduction(x, stored)]
+    once = _computed_once(block, reductions, on_host)
+    plans = [
+        _Plan(block, once, on_host, price, recompute=True, expect_merges=merge),
+        _Plan(block, stored, on_host, price, recompute=True),
+    ]
     launched = [(plan, plan.merged() if merge else plan.unmerged()) for plan in plans]
     plan, nests = min(launched, key=lambda pair: sum(map(price, pair[1])))
     return plan.build(nests)
@@ -108,6 +111,11 @@ def _behind_views(value: Value) -> Value:
     while isinstance(value.op, Reshape):
         value = value.args[0]
     return value
+
+
+def _ends_reduction(value: Value, stored: set[Value]) -> bool:
+    (output,) = Nest([value], stored.__contains__).outputs
+    return output.reduction is not None
 
 
 def _computed_once(
@@ -172,7 +180,6 @@ class _Plan:
         With ``expect_merges`` it stays if it would save more by sharing its first reader's launch.
         """
         self.block, self.price, self.expect_merges = block, price, expect_merges
-        self.kept_for_merge = False
         self.order = {value: i for i, value in enumerate(block.values)}
         self.stored = {*stored, *on_host}
         self.outside = set(block.roots)  # what something other than a kernel needs in memory
@@ -266,7 +273,7 @@ class _Plan:
         old = {reader: self.nests[reader] for reader in self.readers[value]}
         size = sum(len(x.sites) + len(nest.sites) for x in old.values())
         fixed = value not in self.stored or nest.outputs[0].reduction
-        if fixed or size > MAX_BODY:
+        if fixed or size > _MAX_BODY:
             return False
         self.stored.remove(value)
         new = {reader: self._nest([reader]) for reader in old}
@@ -277,7 +284,6 @@ class _Plan:
         first = old[min(old, key=self.order.__getitem__)]
         both = self._joined(nest, first) if self.expect_merges and len(old) > 1 else None
         if both and saving * _TIE < self.price(nest) + self.price(first) - self.price(both):
-            self.kept_for_merge = True
             return False
         self.stored.remove(value)
         for reader, grown in new.items():
@@ -287,7 +293,7 @@ class _Plan:
     def _joined(self, first: Nest, second: Nest) -> Nest | None:
         results = [output.value for output in (*first.outputs, *second.outputs)]
         siblings = isinstance(results[-1].op, Fold) and results[-1].args == results[0].args
-        large = len(results) > _MAX_RESULTS or len(first.sites) + len(second.sites) > MAX_BODY
+        large = len(results) > _MAX_RESULTS or len(first.sites) + len(second.sites) > _MAX_BODY
         with suppress(IllTyped):
             if siblings or not large:
                 both = self._nest(results)

@@ -21,7 +21,7 @@ from eqsat.cost.kernels import fuse
 from eqsat.cost.launches import layout_copies
 from eqsat.ir import Block, Head, Value
 from eqsat.ir.nest import is_pointwise, is_reduction
-from eqsat.ir.outline import MAX_BODY, is_scalar, starts_kernel
+from eqsat.ir.outline import is_scalar, starts_kernel
 from eqsat.search.egraph.engine import Node
 from eqsat.search.egraph.saturate import Space
 from eqsat.search.extract.bodies import Bodies, Body, Kind
@@ -198,7 +198,7 @@ class Cuts:
         for combination in combinations:
             chosen = dict(zip(children, combination, strict=True))
             body = self._apply(node, [chosen[x] for x in node.children])
-            if body is None or c in body.reads or len(body.ops) > MAX_BODY:
+            if body is None or c in body.reads or len(body.ops) > tuning.EXTRACTED_BODY:
                 continue
             # Whether a sum starts from a term or has it added afterwards shows in its last bit.
             if self._settings.allows(exact=body.structure.kind is not Kind.ACCUMULATION):
