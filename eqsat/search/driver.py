@@ -102,7 +102,9 @@ def tradeoffs(function: Function, settings: Settings, egraphs: EGraphs) -> list[
 
 def _rewrites(settings: Settings) -> tuple[Proposer, ...]:
     """Rules do not see through kernels, so ``kernels`` asks for the rest on the ops in them."""
-    return (kernels.propose,) if settings.target.expresses_kernels else _REWRITES
+    if settings.target.expresses_kernels:
+        return (functools.partial(kernels.propose, then=(batch.propose,)),)
+    return _REWRITES
 
 
 def _start(

@@ -10,7 +10,7 @@ in all its readers. ``ir/outline.py`` tries those moves on the extracted program
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ from eqsat.search.extract.cuts import Cuts, Written
 from eqsat.search.extract.solve import solve
 from eqsat.search.history import Extracted, Fused
 from eqsat.search.settings import Settings
-from eqsat.search.state import NO_LOSS, Candidate, Search
+from eqsat.search.state import NO_LOSS, Candidate, Proposer, Search
 
 _ANY_GAIN = 1e-9  # the price of explicit kernels involves no guess about a compiler
 
@@ -38,23 +38,36 @@ class Extraction(NamedTuple):
     on_host: set[Value]  # scalars that are computed in no kernel
 
 
-def propose(search: Search) -> Iterator[Candidate]:
-    """Kernels for the input's own ops, for the best algebra, and from each e-graph on the way."""
+def propose(search: Search, then: Sequence[Proposer]) -> Iterator[Candidate]:
+    """Kernels for the input's own ops, for the best algebra, and from each e-graph on the way.
+
+    ``then`` are the moves that follow an extraction.
+    """
     given, settings = search.given, search.settings
     plain = given.then(Fused(given.block, ir.dissolve(given.block)))
     without_kernels = replace(settings, target=replace(settings.target, expresses_kernels=False))
-    found = search.nested(plain.function, without_kernels)
-    rewritten, written = plain.then(*found.stages), _written(given.block)
+    algebra = search.nested(plain.function, without_kernels)
+    rewritten, written = plain.then(*algebra.stages), _written(given.block)
 
-    yield from _with_kernels(search, plain, _own_ops(plain, settings), written, _ANY_GAIN)
-    if found.stages:
-        yield from _with_kernels(search, rewritten, _own_ops(rewritten, settings), written)
-    blocks = [plain.block, *(stage.after for stage in found.stages)]
-    for space in found.spaces:
-        small = space.size <= settings.effort * tuning.KERNEL_SEARCH_NODES and not space.fixed
-        if small and space.function.body in blocks and not settings.out_of_time:
-            earlier = found.stages[: blocks.index(space.function.body)]
-            yield from _with_kernels(search, plain.then(*earlier), space, written)
+    yield from _keeping_ops(search, plain, written, _ANY_GAIN)
+    if algebra.stages:
+        yield from _keeping_ops(search, rewritten, written)
+    blocks = [plain.block, *(stage.after for stage in algebra.stages)]
+    for space in algebra.spaces:
+        block = space.function.body
+        large = space.size > settings.effort * tuning.KERNEL_SEARCH_NODES or space.fixed
+        if large or block not in blocks or settings.out_of_time:
+            continue
+        if (found := extract(space, written, settings)) is None:
+            continue
+        earlier = algebra.stages[: blocks.index(block)]
+        extracted = plain.then(*earlier, Extracted(block, found.block, space))
+        yield from _with_kernels(search, extracted, found, tuning.CLEAR_GAIN)
+        if found.block not in blocks:
+            function, memory = extracted.function, search.memory
+            moved = search.rewrite(function, without_kernels, search.egraphs, memory, then)
+            if moved.stages:
+                yield from _keeping_ops(search, extracted.then(*moved.stages), written)
     # A program that leaves its kernels to a compiler may go on doing so.
     if not outline.is_outlined(given.block) and _can_write(search, rewritten.block):
         yield rewritten.then(min_gain=_min_gain(search, rewritten.block, _ANY_GAIN))
@@ -64,12 +77,12 @@ def propose(search: Search) -> Iterator[Candidate]:
 
 def extract(space: Space, written: Written, settings: Settings) -> Extraction | None:
     """The cheapest kernels in an e-graph, or None if the rules that fired can make none."""
-    found = Cuts(space, written, settings)
-    if (problem := found.problem()) is None:
-        return None
-    chosen: dict[int, Body | Node] = solve(
-        problem, found.fanout, found.given_classes, settings
-    ).labels
+    with settings.phase("fuse"):
+        found = Cuts(space, written, settings)
+        if (problem := found.problem()) is None:
+            return None
+        solution = solve(problem, found.fanout, found.given_classes, settings)
+    chosen: dict[int, Body | Node] = solution.labels
     values: dict[int, Value] = {}
     for c in depth_first(found.roots, lambda c: _needs(chosen[c])):
         if isinstance(label := chosen[c], Body):
@@ -85,25 +98,29 @@ def extract(space: Space, written: Written, settings: Settings) -> Extraction | 
     )
 
 
-def _with_kernels(
-    search: Search,
-    start: Candidate,
-    space: Space,
-    written: Written,
-    min_gain: float = tuning.CLEAR_GAIN,
+def _keeping_ops(
+    search: Search, start: Candidate, written: Written, min_gain: float = tuning.CLEAR_GAIN
 ) -> Iterator[Candidate]:
-    """What is extracted from an e-graph of ``start``."""
+    """Kernels for a program as it stands, from its e-graph under the kernel rules alone."""
     settings = search.settings
-    with settings.phase("fuse"):
-        found = extract(space, written, settings)
-    if found is None or not _can_write(search, found.block):
+    rules = tuple(rule for rule in settings.rules if rule.name in cuts.RULES)
+    space = saturate(start.function, replace(settings, rules=rules), place=False)
+    if found := extract(space, written, settings):
+        yield from _with_kernels(search, start, found, min_gain)
+
+
+def _with_kernels(
+    search: Search, start: Candidate, found: Extraction, min_gain: float
+) -> Iterator[Candidate]:
+    """``start``, which is the block of ``found``, with its loads and stores."""
+    settings = search.settings
+    if not _can_write(search, found.block):
         return
     for merge in (True, False):  # results that share a launch are alive together
         with settings.phase("fuse"):
             block = _outlined(found, settings, merge)
-        rules = _rules_behind(block, search.given.block, settings)
-        stages = Extracted(start.block, found.block, space), Fused(found.block, block, rules)
-        yield start.then(*stages, min_gain=_min_gain(search, block, min_gain))
+        stage = Fused(start.block, block, _rules_behind(block, search.given.block, settings))
+        yield start.then(stage, min_gain=_min_gain(search, block, min_gain))
         if search.price(block).peak_bytes <= search.memory:
             return
 
@@ -113,12 +130,6 @@ def _outlined(found: Extraction, settings: Settings, merge: bool) -> Block:
         price = functools.partial(charge, model=settings.model)
         return outline.improved(found.block, found.loaded, found.on_host, price, merge=merge)
     return outline.as_stored(found.block, found.in_memory, found.on_host)
-
-
-def _own_ops(candidate: Candidate, settings: Settings) -> Space:
-    """The e-graph of a program under the kernel rules alone."""
-    rules = tuple(rule for rule in settings.rules if rule.name in cuts.RULES)
-    return saturate(candidate.function, replace(settings, rules=rules), place=False)
 
 
 def _written(block: Block) -> Written:
