@@ -174,9 +174,10 @@ class Nest:
         every = tuple(tuple(self._parts((d,))) for d in range(len(self.domain)))
         if domain != self.domain:
             # A pointwise result of as many elements is indexed as if through a reshape.
-            fits = not reduces and product(domain) == product(self.domain)
-            plain = {0, 1}.isdisjoint(domain + self.domain)  # so each loop indexes the result
-            if not (fits and plain and (regrouped := self._regroup(every, domain))):
+            # LLVM cannot lower every dynamic expansion, and a loop of size 1 would index nothing.
+            static = all(isinstance(n, int) and n > 1 for n in domain + self.domain)
+            fits = static and not reduces and product(domain) == product(self.domain)
+            if not fits or (regrouped := self._regroup(every, domain)) is None:
                 raise IllTyped("the results of a kernel need the same loops")
             every = regrouped
         position = tuple(every[d if kept is None else kept[d]] for d in order)
