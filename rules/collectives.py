@@ -3,14 +3,18 @@
 from eqsat.ir import (
     F32,
     SUM,
+    Add,
+    AllToAll,
     Axes,
     CollectivePermute,
+    Combining,
     Constant,
     Convert,
     OnAxes,
     Reducer,
     Reducing,
     Shape,
+    Subtract,
     Value,
     Widen,
     all_gather,
@@ -36,6 +40,7 @@ from eqsat.rewrite import (
     Equal,
     Tensor,
     computed,
+    few_terms,
     keeps_nan,
     replicated,
     rule,
@@ -55,6 +60,23 @@ def fuse_reduce_scatter(x: Tensor, axes: Axes, kind: Reducer, d: Dim) -> Equal:
         reduce_scatter(x, axes, d, kind),
         exact=_in_order(axes) or not x.dtype.is_float,
     )
+
+
+@rule(forward=NEVER, backward=NEVER)
+def add_before_scatter(plus: Add | Subtract, x: Tensor, y: Tensor, axes: Axes, d: Dim) -> Equal:
+    """Two tensors can be added before one reduce_scatter instead of after two."""
+    return Equal(
+        plus(reduce_scatter(x, axes, d), reduce_scatter(y, axes, d)),
+        reduce_scatter(plus(x, y), axes, d),
+        when=few_terms([x, y]),
+        exact=SUM.exact(x.dtype),
+    )
+
+
+@rule(forward=NEVER, backward=NEVER)
+def combine_before_all_to_all(f: AllToAll, g: Combining | Subtract, x: Tensor, y: Tensor) -> Equal:
+    """Two tensors can be combined before one all_to_all instead of after two."""
+    return Equal(g(f(x), f(y)), f(g(x, y)))
 
 
 @rule(forward=WRITTEN, backward=WRITTEN)

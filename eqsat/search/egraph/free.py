@@ -74,17 +74,21 @@ class _FreeRunner(Runner):
 
     def run_in_lots(self, share: float) -> str:
         effort = self._settings.effort
-        limit = effort * max(tuning.FREE_NODES_AT_LEAST, share * tuning.FREE_NODES)
-        while (reason := self.run(limit, effort * tuning.FREE_INSTANCES)) == SATURATED:
+        nodes = effort * max(tuning.FREE_NODES_AT_LEAST, share * tuning.FREE_NODES)
+        instances = effort * tuning.FREE_INSTANCES
+        while (reason := self.run(nodes, instances)) == SATURATED:
             if self._name_new_classes():
                 continue
             if not self._waiting:
                 return SATURATED
             self._admitted = min(self._waiting)
+            if self._admitted is Growth.OTHER_OPS:
+                if len(self._installed) + len(self._waiting[self._admitted]) > share * instances:
+                    return EXPANSION_LIMIT
+                room = effort * tuning.FREE_EXPANSION
+                nodes, instances = self.egraph.size + room, len(self._installed) + room
             for instance in self._waiting.pop(self._admitted):
                 self.install(instance, nearby=False)
-            if self._admitted is Growth.OTHER_OPS:
-                limit = self.egraph.size + effort * share * tuning.FREE_EXPANSION
         ran_out = reason != TIME_LIMIT and self._admitted is Growth.OTHER_OPS
         return EXPANSION_LIMIT if ran_out else reason
 

@@ -79,8 +79,9 @@ class _Replay:
             given[old[value][0]].append(self._load(value))
         for value in after.values:
             c = new[value][0]
-            self._join([self._load(value), *given.get(c, ())], c, changed)
+            term = self._load(value)
             if c in given:
+                self._join([term, *given[c]], c, changed)
                 changed.discard(c)
 
     def _nodes(self, block: Block) -> dict[Value, tuple[int, object]]:
@@ -118,9 +119,11 @@ class _Replay:
     def _load(self, value: Value) -> Value:
         term = self.term
         for new in unknown([value], term):
-            term[new] = self.closure.add(new.head, [term[x] for x in new.args])
-            if not bounds(term[new]).covers(bounds(new)):  # a guard may need what it shows
-                term[new] = self.closure.copy(term[new], [term[x] for x in new.args])
+            args = tuple([term[x] for x in new.args])
+            term[new] = known = self.closure.add(new.head, args)
+            # A guard may need what these very operands show.
+            if known.args != args and not bounds(known).covers(bounds(new.head(*args))):
+                term[new] = self.closure.copy(known, args)
         return term[value]
 
     def _changed(self, term: Value) -> None:
