@@ -6,10 +6,11 @@ from eqsat.ir import Block
 from eqsat.search.egraph.free import shallowest_terms
 from eqsat.search.egraph.saturate import Space
 from eqsat.search.extract import beam
+from eqsat.search.extract.extraction import extract
 from eqsat.search.pieces.cut import Occurrence, can_be_regrouped
 from eqsat.search.pieces.retrace import retrace
-from eqsat.search.state import Candidate, Outcome, Proposer, Search
-from eqsat.search.stop import EXPANSION_LIMIT, SATURATED, TRIGGER_LIMIT
+from eqsat.search.state import Candidate, Proposer, Search
+from eqsat.search.stop import SATURATED, TRIGGER_LIMIT
 
 
 def propose(search: Search, then: Sequence[Proposer]) -> Iterator[Candidate]:
@@ -22,7 +23,11 @@ def propose(search: Search, then: Sequence[Proposer]) -> Iterator[Candidate]:
         found = search.rewrite(
             function.with_body(form), settings, search.egraphs, search.memory, then
         )
-        _rest_on(search, space, found)
+        search.spaces += found.spaces
+        search.too_large = found.too_large or search.too_large
+        search.proven &= found.proven
+        if found.stop_reason != TRIGGER_LIMIT:  # what triggers hold back has run freely
+            search.stopped(found.stop_reason)
         if form == block:
             yield start.then(*found.stages, min_gain=0)
         elif found.after.objective < search.cost.objective:
@@ -36,30 +41,20 @@ def propose(search: Search, then: Sequence[Proposer]) -> Iterator[Candidate]:
 
 
 def _forms(search: Search, space: Space) -> list[Block]:
-    """The function as written, a plain form, and the cheapest. Seeds may lead any of them further.
+    """The function as written, its cheapest form and a plain one. Seeds may lead any further.
 
     The last two are read from the e-graph alone, and so are the same however the function's sums
-    and products were grouped or ordered. The first wins ties, since it has the shortest story.
+    and products were grouped or ordered. An earlier form wins a tie, having fewer steps to explain.
     """
-    written = space.function.body
+    written, settings = space.function.body, search.settings
     plain = _shallowest(space) if can_be_regrouped(written) else written
-    forms, cheapest = [written, plain], beam.extract(space, search.settings)
-    if search.price(cheapest).objective < search.price(plain).objective:
-        forms.append(cheapest)
-    return list(dict.fromkeys(forms))
-
-
-def _rest_on(search: Search, free: Space, found: Outcome) -> None:
-    """Triggers hold nothing back where all rules ran freely, but seeds may have gone further."""
-    search.spaces += found.spaces
-    search.too_large = found.too_large or search.too_large
-    search.proven &= found.proven
-    if found.stop_reason != TRIGGER_LIMIT:
-        search.stopped(found.stop_reason)
-    if search.stop_reason == SATURATED:
-        terms = (term for seeded in found.spaces for term in seeded.graph.class_of)
-        if any(free.find(term) is None for term in terms):
-            search.stopped(EXPANSION_LIMIT)
+    found = [beam.extract(space, settings)]
+    if space.stop_reason == SATURATED:  # then a proof of optimality has to cover this e-graph
+        exact = extract(space, settings)
+        search.proven &= exact.proven
+        found.append(exact.block)
+    cheapest = min(plain, *found, key=lambda form: search.price(form).objective)
+    return list(dict.fromkeys([written, cheapest, plain]))
 
 
 def _shallowest(space: Space) -> Block:
