@@ -67,13 +67,12 @@ def improved(
     stored = set(map(_behind_views, stored))
     reductions = [x for x in stored if starts_kernel(x) and _ends_reduction(x, stored)]
     once = _computed_once(block, reductions, on_host)
-    plans = [
-        _Plan(block, once, on_host, price, recompute=True, expect_merges=merge),
-        _Plan(block, stored, on_host, price, recompute=True),
-    ]
-    launched = [(plan, plan.merged() if merge else plan.unmerged()) for plan in plans]
-    plan, nests = min(launched, key=lambda pair: sum(map(price, pair[1])))
-    return plan.build(nests)
+    first = _Plan(block, once, on_host, price, recompute=True, expect_merges=merge)
+    second = _Plan(block, stored, on_host, price, recompute=True)
+    nests, others = (plan.merged() if merge else plan.unmerged() for plan in (first, second))
+    if sum(map(price, others)) < _TIE * sum(map(price, nests)):
+        return second.build(others)
+    return first.build(nests)
 
 
 def is_outlined(block: Block) -> bool:
