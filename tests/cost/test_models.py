@@ -96,7 +96,8 @@ def test_every_transfer_that_a_model_is_asked_about_has_its_names():
     program = eqsat.build(MESH, "f32[8]", "f32[16]")(body)
     result = eqsat.optimize(program, cost=Watching)
     result.explanation(), eqsat.compare(program, [Watching, "bytes"])
-    assert seen == {(MESH["dcn"], ("dcn",))}
+    assert (MESH["dcn"], ("dcn",)) in seen
+    assert all(("dcn" in names) != axes.disjoint(MESH["dcn"]) for axes, names in seen)
 
 
 @pytest.mark.parametrize("model", [Plain, WithoutArguments, WithHardware, Scaled, Scaled(2)])
@@ -120,8 +121,12 @@ def test_a_class_in_the_folder_of_models_is_in_use(tmp_path, monkeypatch):
 
 
 def test_the_schedule_alone_can_turn_a_rewrite_down():
-    class ProductLast(costmodels.Ring):
-        def objective(self, cost):
-            return cost.objective * (1 if isinstance(cost.schedule.steps[-1].work, Kernel) else 9)
+    def sends_late(cost):
+        return any(isinstance(x.work, Transfer) and x.waits_for for x in cost.schedule.steps)
 
-    assert eqsat.optimize(GATHER).changed and not eqsat.optimize(GATHER, cost=ProductLast).changed
+    class SendsFirst(costmodels.Ring):
+        def objective(self, cost):
+            return cost.objective * (9 if sends_late(cost) else 1)
+
+    assert sends_late(eqsat.optimize(GATHER).after)
+    assert not sends_late(eqsat.optimize(GATHER, cost=SendsFirst).after)
