@@ -36,6 +36,7 @@ FREE_NODES = 10_000  # so that such a sum saturates. A piece gets its share of t
 FREE_NODES_AT_LEAST = 500  # however small that share: a sum of five, with its collectives
 FREE_INSTANCES = 400  # a tenth of a second. A chain of eight products with transposes needs 300.
 FREE_EXPANSION = 50  # e-nodes, and instances, for directions without end. Seeds cover those.
+MOST_FREE_EFFORT = 8  # These e-graphs grow without end, so more would only fill the memory.
 BEAM_PRICES = 400  # On 60 random expressions 320 found all that 1,000 did, and 160 missed one.
 PRICES_PER_NODE = 2  # a node is tried on about two choices of terms for its operands
 BEAM_SWEEPS = 3  # over the classes, since a node may use a class that comes after its own

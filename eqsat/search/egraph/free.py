@@ -73,7 +73,7 @@ class _FreeRunner(Runner):
         self._waiting: defaultdict[Growth, list[Instance]] = defaultdict(list)
 
     def run_in_lots(self, share: float) -> str:
-        effort = self._settings.effort
+        effort = min(self._settings.effort, tuning.MOST_FREE_EFFORT)
         nodes = effort * max(tuning.FREE_NODES_AT_LEAST, share * tuning.FREE_NODES)
         instances = effort * tuning.FREE_INSTANCES
         while (reason := self.run(nodes, instances)) == SATURATED:

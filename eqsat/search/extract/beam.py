@@ -34,7 +34,7 @@ def extract(space: Space, settings: Settings) -> Block:
         return settings.price(function.with_body(function.body.with_roots([term]))).objective
 
     roots = [graph.class_of[x] for x in function.body.roots]
-    budget = settings.effort * tuning.BEAM_PRICES
+    budget = min(settings.effort, tuning.MOST_FREE_EFFORT) * tuning.BEAM_PRICES
     with settings.phase("extract"):
         terms = _cheapest(graph.nodes, roots, estimate_of, price_of, budget)
     return function.body.with_roots(terms)
