@@ -40,21 +40,26 @@ def propose(search: Search, then: Sequence[Proposer]) -> Iterator[Candidate]:
     search.spaces.append(space)
 
 
-def _forms(search: Search, space: Space) -> list[Block]:
-    """The function as written, its cheapest form and a plain one. Seeds may lead any further.
+def _forms(search: Search, space: Space) -> Iterator[Block]:
+    """The function's cheapest form, and a plain one, since seeds may lead either further.
 
-    The last two are read from the e-graph alone, and so are the same however the function's sums
-    and products were grouped or ordered. An earlier form wins a tie, having fewer steps to explain.
+    Where it can be regrouped, both are read from the e-graph alone, and so are the same however it
+    was written. The form as written is then the last resort.
     """
-    written, settings = space.function.body, search.settings
-    plain = _shallowest(space) if can_be_regrouped(written) else written
+    start, written, settings = search.best, space.function.body, search.settings
+    regroups = can_be_regrouped(written)
+    plain = _shallowest(space) if regroups else written
     found = [beam.extract(space, settings)]
     if space.stop_reason == SATURATED:  # then a proof of optimality has to cover this e-graph
         exact = extract(space, settings)
         search.proven &= exact.proven
         found.append(exact.block)
     cheapest = min(plain, *found, key=lambda form: search.price(form).objective)
-    return list(dict.fromkeys([written, cheapest, plain]))
+    # An earlier form wins a tie, so the one with fewer steps to explain comes first.
+    forms = dict.fromkeys([cheapest, plain] if regroups else [plain, cheapest])
+    yield from forms
+    if search.best is start and written not in forms:
+        yield written
 
 
 def _shallowest(space: Space) -> Block:

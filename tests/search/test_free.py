@@ -1,0 +1,91 @@
+"""Small functions and pieces, on which every rule runs freely."""
+
+import pytest
+
+import eqsat
+from eqsat import ir
+from regrouping.trial import trial
+
+SQUARE = "f32[4096,4096]"
+ONE, FOUR = ir.Mesh(), ir.Mesh.of(a=4)
+
+
+def for_xla(mesh, types, body):
+    return eqsat.convert(eqsat.build(mesh, *types)(body), "stablehlo")
+
+
+def products(program):
+    return sum(isinstance(x.op, ir.Dot) for x in program.main.body.values)
+
+
+@pytest.mark.parametrize("format", ["eqs", "stablehlo"])
+@pytest.mark.parametrize("mesh", [ONE, FOUR], ids=["one device", "four"])
+def test_a_term_between_two_products_does_not_keep_them_apart(mesh, format):
+    build = eqsat.build(mesh, *[SQUARE] * 4)
+    apart = eqsat.convert(build(lambda x, y, w, c: (x @ w + c) + y @ w), format)
+    together = eqsat.convert(build(lambda x, y, w, c: (x + y) @ w + c), format)
+    result = eqsat.optimize(apart)
+    assert result.after.time_us == pytest.approx(eqsat.optimize(together).after.time_us)
+    assert eqsat.replay(apart, result.program, result.certificate())
+
+
+@pytest.mark.parametrize("target", ["xla", "eqs"])
+@pytest.mark.parametrize("seed", [3, 6, 10, 12, 13, 199])
+def test_the_cost_is_the_same_for_each_grouping_and_no_more_than_brute_force_finds(seed, target):
+    found = trial(seed, target, groupings=2)
+    assert len(found.results) == 2 and found.optimum is not None
+    assert not found.depends_on_grouping and not found.misses_optimum
+    for result in found.results:
+        assert eqsat.replay(result.input, result.program, result.certificate())
+
+
+def stack(activation, layers=6):
+    def body(x, y, w, c):
+        for _ in range(layers):
+            x = ir.Tanh()((x @ activation(w) + c) + y @ activation(w))
+            y = ir.Tanh()(x)
+        return x
+
+    return for_xla(ONE, [SQUARE] * 4, body)
+
+
+def test_a_piece_is_saturated_once_and_changed_wherever_it_stands():
+    result = eqsat.optimize(program := stack(ir.Tanh()))
+    assert (products(program), products(result.program)) == (12, 6)
+    free = [x for x in result.egraphs.spaces.values() if x.function.name == "piece"]
+    assert len(free) == 1
+    assert result.rules["distribute_dot"] == 6
+    assert eqsat.replay(program, result.program, result.certificate())
+
+
+def test_a_piece_stays_where_its_real_operands_fail_a_guard():
+    result = eqsat.optimize(stack(ir.Rsqrt()))  # a factor that may be infinite
+    assert products(result.program) == 12
+
+
+def test_exact_numerics_regroup_no_float_sum():
+    program = for_xla(ONE, [SQUARE] * 4, lambda x, y, w, c: (x @ w + c) + y @ w)
+    assert not eqsat.optimize(program, numerics="exact").changed
+
+
+@pytest.mark.parametrize(
+    ("mesh", "count", "options", "reason"),
+    [
+        (ONE, 4, {}, "saturated"),
+        (FOUR, 4, {}, "expansion limit"),
+        (ONE, 8, {"effort": 0.2}, "node limit"),
+        (ONE, 9, {}, "trigger limit"),
+    ],
+)
+def test_the_stop_reason_says_what_was_held_back(mesh, count, options, reason):
+    program = for_xla(mesh, ["f32[64,64]"] * count, lambda *xs: sum(xs[1:], xs[0]))
+    result = eqsat.optimize(program, **options)
+    assert result.stop_reason == reason and f"stopped: {reason}" in str(result)
+
+
+def test_scatters_merge_across_a_term_between_them():
+    def body(x, y, c):
+        return (ir.reduce_scatter(x, FOUR["a"], 0) + c) - ir.reduce_scatter(y, FOUR["a"], 0)
+
+    program = eqsat.build(FOUR, "f32[4096,4096]", "f32[4096,4096]", "f32[1024,4096]")(body)
+    assert eqsat.optimize(program, memory_limit="8GiB").after.collectives == 1
