@@ -10,6 +10,7 @@ CLEAR_GAIN = 0.002  # of the objective. Anything less is within the model's erro
 CLEAR_TRANSFER_GAIN = 0.02  # of communication, which is modelled more closely
 CLEAR_KERNEL_GAIN = 0.02  # of the objective, to give up communication for less certain kernel time
 MEMORY_GROWTH = 1.15  # with no limit given. A program that fitted is then likely to fit still.
+MEMORY_SLACK = 256  # bytes of growth that are always allowed: XLA aligns each GPU buffer to that
 # Prices of memory, for when the cheapest program does not fit: what as many bytes as the peak
 # cost, as a multiple of the whole objective. The first tips close calls, the last nearly all.
 MEMORY_PRICES = (0.5, 8)

@@ -18,6 +18,7 @@ from eqsat.rewrite import (
     NEVER,
     RESTATED,
     WRITTEN,
+    Dim,
     Equal,
     Tensor,
     computed,
@@ -105,6 +106,20 @@ def distribute_multiply(plus: Add | Subtract, x: Tensor, y: Tensor, w: Tensor) -
 def transpose_matmul(a: Tensor, b: Tensor) -> Equal:
     """The transpose of a matrix product is the product of the transposes, in the other order."""
     return Equal(_transposed(a @ b), _transposed(b) @ _transposed(a))
+
+
+@rule(forward=NEVER, backward=NEVER)
+def contract_rows(a: Tensor, w: Tensor, d: Dim) -> Equal:
+    """Contracting the rows of a matrix on the left is contracting the columns of its transpose."""
+    by_rows, by_columns = (Dot((side,), (d,), (), (), a.dtype) for side in (0, 1))
+    return Equal(by_rows(a, w), by_columns(_transposed(a), w))
+
+
+@rule(forward=NEVER, backward=NEVER)
+def contract_columns(x: Tensor, w: Tensor) -> Equal:
+    """Contracting the columns of a matrix on the right is a product with its transpose."""
+    by_columns = Dot((x.type.rank - 1,), (1,), (), (), x.dtype)
+    return Equal(by_columns(x, w), x @ _transposed(w))
 
 
 @rule(forward=WRITTEN)

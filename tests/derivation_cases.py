@@ -35,7 +35,8 @@ CASES = {
     "all_reduce_through": SCALED,
     "regroup_sum": f"""{HEAD}def main(x: f32[512, 512], y: f32[512, 512]) {{
       z = all_gather(slice(x, starts=[0, 0], limits=[128, 512], strides=[1, 1]), axes=d, dim=0)
-      return all_reduce(x, axes=d) + z + tanh(z) + exponential(z) - all_reduce(y, axes=d) }}""",
+      many = all_reduce(x, axes=d) + z + tanh(z) + sine(z) + cosine(z) + abs(z) + sign(z) + floor(z)
+      return many + exponential(z) - all_reduce(y, axes=d) }}""",
     "sink_reduction": loop("s + all_reduce(tanh(x * k), axes=d), x, y", first="y"),
     "hoist_collective": loop("tanh(s + all_reduce(x, axes=d, reducer=maximum)), x, y"),
     "peel_iteration": loop(

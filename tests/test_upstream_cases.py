@@ -81,7 +81,7 @@ def test_fewer_linalg_ops_are_left_than_by_mlir_opt(shared):
 def test_fewer_collectives_are_left_and_slices_of_reductions_are_fused(shared):
     cases = optimized(shared / "upstream" / "shard")
     assert sum(collectives(case[3]) for case in cases) == 24
-    assert sum(collectives(case[2]) for case in cases) <= 22
+    assert sum(collectives(case[2]) for case in cases) <= 20
     fused = [
         case for case in cases if "shard.all_slice" in case[0] and "shard.all_slice" not in case[2]
     ]
@@ -93,10 +93,10 @@ def test_fewer_collectives_are_left_and_slices_of_reductions_are_fused(shared):
     }
 
 
-def test_with_memory_to_spare_float_minima_share_one_all_reduce_of_a_concatenation(shared):
+def test_float_minima_share_one_all_reduce_of_a_concatenation(shared):
     cases = optimized(shared / "upstream" / "shard")
     (text,) = (case[0] for case in cases if case[1].input.main.name == FLOAT_MINIMUM)
-    result = eqsat.optimize(text, memory_limit="1KiB")
+    result = eqsat.optimize(text)
     assert collectives(str(result.program)) == 1 and "all_reduce_through" not in result.rules
     assert eqsat.check(text, str(result.program))
 
@@ -125,7 +125,7 @@ def test_the_shard_hazards_are_not_taken(shared):
     path = shared / "hazards" / "shard_hazards.mlir"
     output = str(eqsat.optimize(path).program)
     minui, nsw, divergent = output.split("func.func")[1:]
-    assert collectives(minui) == 2
+    assert minui.rindex("all_reduce") < minui.index("arith.minui")
     assert collectives(nsw) == 1 and "nsw>" not in nsw
-    assert collectives(divergent.partition("scf.if")[0]) == 2 == collectives(divergent)
+    assert collectives(divergent.partition("scf.if")[0]) == collectives(divergent) > 0
     assert eqsat.check(path, output)

@@ -143,11 +143,13 @@ def test_an_option_that_cannot_be_honoured_is_an_error(
 
 
 @pytest.mark.parametrize(("format", "used"), [("eqs", True), ("stablehlo", False)])
-def test_a_users_rule_can_keep_to_formats_with_kernels(format, used):
+def test_a_users_rule_can_keep_its_triggers_to_formats_with_kernels(format, used):
     @rule(needs_kernels=True)
     def twice_negated(x: Tensor) -> Equal:
         return Equal(ir.Negate()(ir.Negate()(x)), x)
 
-    program = "eqsat 1 def main(x: f32[512, 512]) { return negate(negate(x)) }"
+    too_large_for_a_piece = " + ".join(["x"] * 9)
+    body = f"return negate(negate(x)), {too_large_for_a_piece}"
+    program = f"eqsat 1 def main(x: f32[512, 512]) {{ {body} }}"
     result = eqsat.optimize(eqsat.convert(program, format), rules=[twice_negated])
     assert ("twice_negated" in result.rules) == used

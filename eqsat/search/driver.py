@@ -112,5 +112,6 @@ def _start(
 ) -> Search:
     search = Search(Candidate(function), settings, egraphs, rewrite)
     search.best = search.given
-    search.memory = max_bytes or tuning.MEMORY_GROWTH * search.cost.peak_bytes
+    peak = search.cost.peak_bytes
+    search.memory = max_bytes or max(tuning.MEMORY_GROWTH * peak, peak + tuning.MEMORY_SLACK)
     return search

@@ -32,11 +32,17 @@ def _candidates(search: Search, start: Candidate, value: Value, index: int) -> I
         if lost & narrow and settings.target.sinks_accumulators:
             yield from _sunk_first(search, start, value, index, lost)
         return
-    made = sunk_narrowly_by_xla(new) - narrow
+    # A sum over further axes is one of eqsat's making, even where XLA would have sunk another.
+    old_sums, new_sums = sunk_by_xla(value.op), sunk_by_xla(new.op)
+    made = {
+        i
+        for i in sunk_narrowly_by_xla(new)
+        if i not in narrow or _axes(new_sums[i]) & ~_axes(old_sums[i])
+    }
     # XLA goes on to sink them out of the loops around this one, which adds more terms.
     if any(settings.in_loop or not adds_few_terms(new, i) for i in made):
         improved = start.then(stage)
-        for sunk in sink.offers(improved.function, new, settings, leave=narrow):
+        for sunk in sink.offers(improved.function, new, settings, leave=narrow - made):
             if made <= set(sunk.parts):
                 yield improved.then(sunk)
     else:
@@ -100,10 +106,15 @@ def _entry(value: Value) -> tuple[list[int] | None, int]:
     return None, ir.EVERYWHERE
 
 
+def _axes(value: Value) -> int:
+    """The digits along which a value's own op communicates."""
+    transfer = Transfer.of(value.head)
+    return transfer.axes.mask if transfer else 0
+
+
 def _communicates(block: Block) -> int:
     """The digits along which a block's collectives run, and those in its regions."""
     mask = 0
     for value in ir.nested_values(block):
-        if transfer := Transfer.of(value.head):
-            mask |= transfer.axes.mask
+        mask |= _axes(value)
     return mask

@@ -58,9 +58,10 @@ def _extractions(search: Search, space: Space) -> Iterator[Candidate]:
     is_small, gained = space.size < tuning.SMALL_EGRAPH, search.best is not start
     # The bias against collectives may have cost more than it saved, or stopped short.
     lost = after.objective > before.objective * (1 + tuning.CLEAR_GAIN)
+    adds_communication = after.comm_us > before.comm_us  # it pays here, so more of it may
     if settings.model.transfer_bias != 1 and lost:
         yield candidate(extract(space, priced).block)
-    elif settings.model.transfer_bias != 1 and gained and is_small:
+    elif settings.model.transfer_bias != 1 and gained and (is_small or adds_communication):
         yield candidate(extract(space, priced).block, tuning.CLEAR_KERNEL_GAIN)
     # The estimate shares launches among the input's collectives only, which can hide a gain.
     if is_small and search.best is start and _shares_a_launch(start.block, settings):

@@ -6,7 +6,7 @@ import pytest
 import eqsat
 from eqsat import ir
 from eqsat.api.optimize import configure
-from eqsat.cost import CostModel
+from eqsat.cost import CostModel, Kernel
 from eqsat.search.egraph.saturate import saturate
 
 ROW, GRID, EXTENTS = "tensor<?xf32>", "tensor<?x?xf32>", "tensor<2xindex>"
@@ -14,7 +14,7 @@ ROW, GRID, EXTENTS = "tensor<?xf32>", "tensor<?x?xf32>", "tensor<2xindex>"
 
 class Arithmetic(CostModel):
     def time(self, work):
-        return work.flops
+        return work.flops if isinstance(work, Kernel) else 1
 
 
 def spread(x, dims="1", source=ROW):

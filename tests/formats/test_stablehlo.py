@@ -188,7 +188,7 @@ def test_each_region_of_a_module_with_several_meshes_is_optimized_on_its_own():
     second = each(lambda v: wasteful(v, "b"), P("a", "b"), P("a", "b"), GRID)
     result = eqsat.optimize(lower(lambda a: second(each(wasteful)(a)), rows()))
     assert [len(f.mesh.shape) for f in result.program.functions] == [1, 2]
-    assert str(result.program).count("reduce_scatter") == 2
+    assert str(result.input).count("all_reduce") == 2 and "all_reduce" not in str(result.program)
 
 
 def bare(attributes, op):

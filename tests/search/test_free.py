@@ -83,6 +83,17 @@ def test_the_stop_reason_says_what_was_held_back(mesh, count, options, reason):
     assert result.stop_reason == reason and f"stopped: {reason}" in str(result)
 
 
+def test_a_chain_is_regrouped_however_its_products_contract():
+    def body(a, b, v):
+        return ir.Dot((1,), (1,), (), (), ir.F32)(ir.Dot((0,), (0,), (), (), ir.F32)(a, b), v)
+
+    program = for_xla(ONE, ["f32[512,512]", "f32[512,512]", "f32[2,512]"], body)
+    result = eqsat.optimize(program)
+    made = [x for x in result.program.main.body.values if isinstance(x.op, ir.Dot)]
+    assert [x.type.elements for x in made] == [1024, 1024]
+    assert eqsat.check(program, result.program)
+
+
 def test_scatters_merge_across_a_term_between_them():
     def body(x, y, c):
         return (ir.reduce_scatter(x, FOUR["a"], 0) + c) - ir.reduce_scatter(y, FOUR["a"], 0)

@@ -107,6 +107,7 @@ def test_a_sample_of_repeated_layers_finds_the_saving_in_all(growth):
 
 def test_past_the_most_that_is_searched_the_rest_is_kept_and_the_result_says_so(monkeypatch):
     monkeypatch.setattr("eqsat.tuning.MOST_SEARCHED", 90)
+    monkeypatch.setattr("eqsat.tuning.MOST_PIECES", 0)
     result = eqsat.optimize(blocks([1024] * 8))
     assert 8 < result.after.collectives < 16
     assert result.stop_reason == "node limit"

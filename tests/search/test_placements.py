@@ -55,7 +55,7 @@ def products(program):
     return [[x.shape for x in dot.args] for dot in dots]
 
 
-@pytest.mark.parametrize("sizes", [(2, 2, 2), (2, 4), (4, 2), (4, 8)], ids=str)
+@pytest.mark.parametrize("sizes", [(2, 2, 2), (2, 4), (4, 2), (2, 2, 2, 2), (4, 8)], ids=str)
 def test_a_replicated_mlp_costs_no_more_than_on_a_flat_mesh(sizes):
     given = mlp(mesh_of(*sizes))
     flat = eqsat.optimize(mlp(mesh_of(given.main.mesh.size)))

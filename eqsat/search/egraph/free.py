@@ -34,7 +34,8 @@ class Growth(enum.IntEnum):
         source, target = _ops(instance.source), _ops(instance.target)
         if target.total() <= source.total():
             return cls.NONE
-        if not target.keys() <= source.keys():
+        # Transposes come and go with the way that a product is written, and have an end.
+        if not target.keys() <= source.keys() | {ir.Transpose}:
             return cls.OTHER_OPS
         if _operands(instance.target) > _operands(instance.source):
             return cls.REPEATED_OPERAND
@@ -130,4 +131,6 @@ def shallowest_terms(graph: Frozen) -> dict[int, Value]:
 
 
 def _spelling(head: Head) -> str:
-    return repr((head, head.operands))
+    """Orders heads. Axes in the mesh's order come first, since seeds look for those."""
+    out_of_order = isinstance(head.op, ir.OnAxes) and head.op.axes != head.op.axes.sorted()
+    return repr((out_of_order, head, head.operands))

@@ -18,7 +18,7 @@ def solve(problem: Problem, known: Choice, work: float) -> tuple[Choice, bool]:
         (c, option, model.new_bool_var(""))
         for c, options in problem.options.items()
         for option in options
-        if option.weight <= bound
+        if option.weight <= bound and c not in option.children
     ]
     needed = {c: model.new_bool_var("") for c in problem.options}
     # A class is deeper than each child in its own component, which rules out cycles.
