@@ -64,7 +64,7 @@ def fusible_after_algebra():
 
 def without(program, *names):
     result = eqsat.optimize(program, rules=eqsat.choose_rules(without=names))
-    assert not set(result.rules) & set(names)
+    assert not {*result.rules, *(step.rule for step in result.steps)} & set(names)
     return result
 
 
@@ -89,6 +89,7 @@ def test_without_new_stores_or_loads_only_the_inputs_kernels_are_left_to_choose(
     result = without(program, name)
     assert "shard.reduce_scatter" in str(result.program)
     assert bodies(result.program) == [("exponential",), ("negate",)]
+    assert (result.steps[0].rule, result.steps[-1].rule) == ("dissolve_kernels", "restore_kernels")
 
 
 def test_a_kernel_can_read_an_op_with_very_many_operands():

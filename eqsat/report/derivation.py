@@ -16,7 +16,7 @@ from eqsat.report.obstacles import MOST, Obstacle, obstacles
 from eqsat.results.optimization import Optimization
 from eqsat.rewrite.partitions import sound_partitions
 from eqsat.search.egraph.saturate import Space, saturate
-from eqsat.search.explain.changes import Changes, everywhere
+from eqsat.search.explain.changes import DISSOLVE, FORMS_KERNELS, Changes, everywhere
 from eqsat.search.explain.prove import Proof
 from eqsat.search.explain.sequence import Change, Rewrite
 from eqsat.search.history import Extracted
@@ -194,11 +194,11 @@ def _joined(changes: Changes) -> list[Change]:
     """Taking kernels apart goes with the next change, and forming them with the last."""
     joined: list[Change] = []
     for change in changes:
-        if joined and joined[-1].rewrites[-1][:2] == ("fuse_kernels", False):
+        if joined and joined[-1].rewrites[-1].rule == DISSOLVE:
             first = joined.pop()
             rewrites, removed = first.rewrites + change.rewrites, change.removed or first.removed
             joined.append(replace(change, removed=removed, rewrites=rewrites))
-        elif joined and change.rewrites[0][:2] == ("fuse_kernels", True):
+        elif joined and change.rewrites[0].rule in FORMS_KERNELS:
             joined[-1] = replace(joined[-1], rewrites=joined[-1].rewrites + change.rewrites)
         else:
             joined.append(change)

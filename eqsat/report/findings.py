@@ -11,6 +11,7 @@ from eqsat.formats.eqs import term
 from eqsat.ir import Location, Mesh, Value
 from eqsat.report.summary import size
 from eqsat.rewrite.move import REGROUP_SUM
+from eqsat.search.explain.changes import DISSOLVE, FORMS_KERNELS
 from eqsat.search.explain.sequence import Change, Rewrite
 
 _REDUCTIONS = {ir.SUM: "psum", ir.MAX: "pmax", ir.MIN: "pmin"}
@@ -49,7 +50,7 @@ def waste(change: Change) -> str:
         return known
     if change.moves_loop:
         return "a loop is cheaper in another form"
-    if used == {"fuse_kernels"}:
+    if used <= {DISSOLVE, *FORMS_KERNELS}:
         return "ops can be grouped into kernels another way"
     if is_local(change):
         return "local ops can be fewer or smaller"
@@ -108,9 +109,10 @@ def lines(change: Change) -> list[Location]:
 
 def terms(rewrite: Rewrite, change: Change, mesh: Mesh) -> tuple[str, str]:
     """Both sides of a rewrite, with letters for what it leaves alone."""
-    if rewrite.rule == "fuse_kernels":
-        apart, together = "ops in no kernel", "the same ops in kernels"
-        return (apart, together) if rewrite.forward else (together, apart)
+    if rewrite.rule == DISSOLVE:
+        return "ops in kernels", "the same ops in no kernel"
+    if rewrite.rule in FORMS_KERNELS:
+        return "ops in no kernel", "the same ops in kernels"
     if (event := rewrite.example) is None:
         return sides(change, mesh)
     letters, operands = iter(string.ascii_lowercase), set(event.operands)

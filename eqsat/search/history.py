@@ -99,7 +99,7 @@ class Fused:
     before: Block
     after: Block
     rules: tuple[str, ...] = ()  # one name for each use. Taking kernels apart is not counted.
-    rule = "fuse_kernels"
+    rule = "fuse_kernels"  # what a certificate calls the stage, whichever rules ran
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,12 @@ from eqsat.search import history
 from eqsat.search.explain.convert import Event
 from eqsat.search.explain.prove import Proof
 from eqsat.search.explain.sequence import Change, Rewrite, Sequence
+from eqsat.search.extract.cuts import FUSE, OUTLINE
+
+# These two steps are no rules: the search works on the ops in a program's kernels.
+DISSOLVE = "dissolve_kernels"
+RESTORE = "restore_kernels"  # puts back kernels that were written
+FORMS_KERNELS = (FUSE, OUTLINE, RESTORE)
 
 
 class Changes:
@@ -73,20 +79,29 @@ class Changes:
         elif isinstance(stage, history.Regathered):
             times = len(stage.barriers)
         elif isinstance(stage, history.Fused):
-            forward = any(map(ir.is_kernel, stage.after.values))
+            rule, forward = _kernel_step(stage)
         rewrite = Rewrite(rule, forward, times, example, lambda: stage.after)
         moves_loop = isinstance(stage, history.Moved)
         return Change(removed, added, 1, [rewrite], self.locations, moves_loop=moves_loop)
 
 
+def _kernel_step(stage: history.Fused) -> tuple[str, bool]:
+    """What a step that adds or removes loads and stores is called, and whether it runs forward."""
+    if not any(map(ir.is_kernel, stage.after.values)):
+        return DISSOLVE, True
+    if FUSE in stage.rules:
+        return FUSE, True
+    return (OUTLINE, False) if OUTLINE in stage.rules else (RESTORE, True)
+
+
 def everywhere(block: Block) -> Iterator[tuple[Value, tuple[Value, ...]]]:
     """A block's values and those of its regions, each with the ops that it is inside."""
-    pending: list[tuple[Block, tuple[Value, ...]]] = [(block, ())]
-    for inner, around in pending:
+    queue: list[tuple[Block, tuple[Value, ...]]] = [(block, ())]
+    for inner, around in queue:
         for value in inner.values:
             yield value, around
             if isinstance(value.op, ir.Nested):
-                pending += [(region, (*around, value)) for region in value.op.regions]
+                queue += [(region, (*around, value)) for region in value.op.regions]
 
 
 def _missing(block: Block, other: Block) -> list[Value]:
