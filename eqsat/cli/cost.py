@@ -28,8 +28,8 @@ def run(options: argparse.Namespace) -> int:
         caveat = {} if read == "all" else {"read": read, "notes": notes(program)}
         print(json.dumps({**cost.as_dict(), **caveat}, indent=2))
         return 0
-    for key, (label, spell) in ROWS.items():
-        print(f"{label:16}{spell(getattr(cost, key)):>12}")
+    for key, (label, show) in ROWS.items():
+        print(f"{label:16}{show(getattr(cost, key)):>12}")
     for note in notes(program):
         print(f"note: {note}")
     return 0

@@ -1,4 +1,4 @@
-"""List rules with their equations, guards, numerics and origins."""
+"""List the rules, with their equations, guards, numerics and origins, and the moves."""
 
 import argparse
 import itertools
@@ -32,7 +32,7 @@ This page is the output of `eqsat rules --markdown > docs/rules.md`."""
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "names", nargs="*", metavar="NAME", help="a rule, a family or FILE.py (default: all)"
+        "names", nargs="*", metavar="NAME", help="a rule, move, family or FILE.py (default: all)"
     )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print a JSON list")
@@ -65,7 +65,14 @@ def _plain(rules: Sequence[dict[str, Any]]) -> Iterator[str]:
         yield ""
     if any(rule["is_example"] for rule in rules):
         yield "Examples are written as in .eqs, on mesh(i=2, j=2)."
-    yield f"{len(rules)} {'rule' if len(rules) == 1 else 'rules'}"
+    moves = sum(rule["lhs"] is None for rule in rules)
+    yield counted(len(rules) - moves, moves)
+
+
+def counted(rules: int, moves: int) -> str:
+    """Such as "2 rules and 1 move"."""
+    kinds = ((rules, "rule"), (moves, "move"))
+    return " and ".join(f"1 {kind}" if n == 1 else f"{n} {kind}s" for n, kind in kinds if n)
 
 
 def _markdown(rules: Sequence[dict[str, Any]]) -> Iterator[str]:

@@ -23,7 +23,7 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
         "--rules",
         action="append",
         metavar="FILE.py",
-        help="also use the rules in this file, if they pass a quick verification",
+        help="also use the rules and loop moves in this file, if they pass a quick verification",
     )
     for option, verb in (("--only", "use only"), ("--without", "leave out")):
         parser.add_argument(
@@ -32,7 +32,7 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
             type=lambda names: names.split(","),
             default=[],
             metavar="NAME,...",
-            help=f"{verb} these rules or families of rules",
+            help=f"{verb} these rules, moves or families; see eqsat rules",
         )
     parser.add_argument(
         "--effort", type=float, default=1, metavar="X", help="scale the budgets (default: 1)"

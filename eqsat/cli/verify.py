@@ -1,4 +1,4 @@
-"""Test and prove rules. Exits 0 if all hold, and 1 if not."""
+"""Test and prove rules, and test loop moves. Exits 0 if all hold, and 1 if not."""
 
 import argparse
 import json
@@ -6,6 +6,8 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
+
+from eqsat.cli.rules import counted
 
 if TYPE_CHECKING:
     from eqsat.checking.soundness.verify import Report
@@ -18,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "names",
         nargs="*",
         metavar="NAME",
-        help="a rule, a family or FILE.py (default: all built-in rules, and the traits of ops)",
+        help="a rule, move, family or FILE.py (default: all built-in ones, and the traits of ops)",
     )
     parser.add_argument(
         "--examples", type=int, default=50, metavar="N", help="for each direction (default: 50)"
@@ -29,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from eqsat.api import rules as api
+    from eqsat.rewrite import LoopMove
 
     def say(line: str) -> None:
         if not options.json:
@@ -45,7 +48,8 @@ def run(options: argparse.Namespace) -> int:
             say("\n".join(_lines(report, width)))
     labels = Counter(report.label for report in reports)
     needed = [why is not None for report in reports for why in report.guards.values()]
-    total = "1 rule" if len(reports) == 1 else f"{len(reports)} rules"
+    moves = sum(isinstance(rule, LoopMove) for rule in rules)
+    total = counted(len(reports) - moves, moves)
     say(f"\n{total}: " + ", ".join(f"{n} {label}" for label, n in labels.most_common()))
     if needed:
         say(f"{sum(needed)} of {len(needed)} guards shown to be needed")

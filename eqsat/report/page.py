@@ -61,10 +61,10 @@ def _section(*parts: str) -> str:
 
 def _overview(derivation: Derivation) -> Iterator[str]:
     result, rows = derivation.result, []
-    for key, (label, spell) in ROWS.items():
+    for key, (label, show) in ROWS.items():
         before, after = getattr(result.before, key), getattr(result.after, key)
         change = f"{after / before - 1:+.1%}" if before and after != before else ""
-        rows.append(_cell(label) + "".join(map(_figure, (spell(before), spell(after), change))))
+        rows.append(_cell(label) + "".join(map(_figure, (show(before), show(after), change))))
     if result.read != "none":
         yield _table(["", ">before", ">after", ">change"], rows, "")
     yield "".join(f'<p class="note">{escape(said)}</p>' for said in remarks(result))

@@ -37,10 +37,10 @@ ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
 
 def table(first: Cost, second: Cost) -> list[str]:
     lines = [f"{'':16}{'before':>12}{'after':>12}{'change':>9}"]
-    for key, (label, spell) in ROWS.items():
+    for key, (label, show) in ROWS.items():
         before, after = getattr(first, key), getattr(second, key)
         change = f"{after / before - 1:+.1%}" if before and after != before else ""
-        lines.append(f"{label:16}{spell(before):>12}{spell(after):>12}{change:>9}".rstrip())
+        lines.append(f"{label:16}{show(before):>12}{show(after):>12}{change:>9}".rstrip())
     return lines
 
 
@@ -65,7 +65,7 @@ def remarks(result: "Optimization") -> list[str]:
             f" {duration(chosen)} and rewriting {duration(rewritten)}."
         )
     if result.rules:
-        used = (name + f"({count})" * (count > 1) for name, count in result.rules.items())
+        used = (f"{name}({n})" if n > 1 else name for name, n in result.rules.items())
         said.append(f"rules: {', '.join(used)}")
     if not result.changed:
         said.append("nothing clearly better was found, so the program is unchanged")
