@@ -199,6 +199,28 @@ def test_a_bad_rule_file_gets_a_short_message(tmp_path, capsys, text, complaint)
     assert complaint in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("body", "complaint"),
+    [
+        ("return Equal(computed(lambda x: x.typo)(x), -x)", "r.py:5: AttributeError"),
+        (
+            "if x.type.rank > 1: return Equal(-(-x), x)",
+            "r.py:3: rule mine must always return Equal",
+        ),
+    ],
+)
+def test_a_rule_that_breaks_on_real_shapes_fails_with_its_line(tmp_path, body, complaint):
+    (tmp_path / "r.py").write_text(f"{HEADER}@rule\ndef mine(x: Tensor):\n    {body}")
+    (report,) = eqsat.verify(tmp_path / "r.py")
+    assert complaint in report.failure
+
+
+def test_a_misspelt_name_of_ones_own_rule_gets_a_suggestion():
+    mine = api.load_rules(ROOT / "examples/my_rules.py")
+    with pytest.raises(eqsat.EqsatError, match=f"did you mean {mine[0].name}"):
+        eqsat.choose_rules(only=[mine[0].name + "s"], rules=mine)
+
+
 def test_a_misspelt_name_gets_a_suggestion(capsys):
     assert main(["rules", "colectives"]) == 2
     assert "did you mean collectives?" in capsys.readouterr().err

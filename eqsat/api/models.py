@@ -6,11 +6,10 @@ import inspect
 import math
 import os
 import runpy
-import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeAlias
+from typing import SupportsFloat, TypeAlias
 
 from eqsat.api.calibrate import calibrate
 from eqsat.api.files import Source, load
@@ -19,7 +18,7 @@ from eqsat.cost import price as price_function
 from eqsat.cost.model import models_in
 from eqsat.costmodels import MODELS, Hardware, Measured, Ring, profiles
 from eqsat.costmodels.profiles import HardwareSource as HardwareSource
-from eqsat.errors import EqsatError
+from eqsat.errors import EqsatError, cause, raised_at
 from eqsat.ir import AllReduce, Mesh, Program, Reducer
 from eqsat.results.coverage import coverage, notes, require_read
 
@@ -115,7 +114,8 @@ def _from_file(path: str, name: str, hardware: HardwareSource) -> CostModel:
             raise EqsatError(f"{path}: {choice if found else 'defines no subclass of CostModel'}")
         for method in ("time", "charge"):
             setattr(chosen[0], method, _guarded(getattr(chosen[0], method), path))
-        setattr(chosen[0], "objective", _blaming(path)(chosen[0].objective))  # noqa: B010
+        for method in ("objective", "figure"):
+            setattr(chosen[0], method, _numeric(getattr(chosen[0], method), path))
         model = _instance(chosen[0], hardware)
     for work in (Kernel(1), Transfer(AllReduce(Mesh.of(x=2).all, Reducer.SUM), 1, ("x",))):
         model.time(work)
@@ -137,6 +137,19 @@ def _guarded(method: Callable[..., float], path: str) -> Callable[..., float]:
     return checked
 
 
+def _numeric(method: Callable[..., float], path: str) -> Callable[..., float]:
+    """The search adds and compares objectives. One may be infinite, to rule a program out."""
+
+    def checked(model: CostModel, cost: Cost) -> float:
+        with _blaming(path):
+            found = method(model, cost)
+        if not isinstance(found, SupportsFloat) or math.isnan(found):
+            raise EqsatError(f"{path}: {method.__name__} must give a number, not {found!r:.60}")
+        return found
+
+    return checked
+
+
 @contextlib.contextmanager
 def _blaming(path: str) -> Iterator[None]:
     """The user's own code can fail in any way. The error then names its line."""
@@ -145,8 +158,4 @@ def _blaming(path: str) -> Iterator[None]:
     except EqsatError:
         raise
     except (Exception, SystemExit) as problem:
-        lines = [
-            f.lineno for f in traceback.extract_tb(problem.__traceback__) if f.filename == path
-        ]
-        place = f"{path}:{lines[-1]}" if lines else path
-        raise EqsatError(f"{place}: {type(problem).__name__}: {problem}") from None
+        raise EqsatError(f"{raised_at(problem, path)}: {cause(problem)}") from None

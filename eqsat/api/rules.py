@@ -3,7 +3,6 @@
 import difflib
 import os
 import runpy
-import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
@@ -15,7 +14,7 @@ from eqsat.api.writing import identity
 from eqsat.checking.certificate.replay import RESERVED_KINDS
 from eqsat.checking.moves import try_move
 from eqsat.checking.soundness.table import Row, row
-from eqsat.errors import EqsatError
+from eqsat.errors import EqsatError, cause, raised_at
 from eqsat.ir import Op
 from eqsat.rewrite import LoopMove, Move, Numerics, Rule
 from eqsat.rules import builtin, builtin_moves
@@ -46,9 +45,7 @@ def select(sources: Iterable[RuleSource] = ()) -> tuple[Rewrite, ...]:
         elif named := [rule for rule in built_in() if source in (rule.name, rule.family)]:
             found += named
         else:
-            close = difflib.get_close_matches(source, _built_in_names(), 1)
-            hint = f"did you mean {close[0]}?" if close else "see eqsat rules"
-            raise EqsatError(f"no rule or family is called {source!r}; {hint}")
+            raise _unknown(source, built_in())
     return tuple(dict.fromkeys(found)) or built_in()
 
 
@@ -61,8 +58,10 @@ def choose_rules(
     def named(name: str) -> Sequence[Rewrite]:
         if found := [x for x in known if name in (x.name, x.family)]:
             return found
-        if not name.endswith(".py"):
+        if name in _built_in_names():
             return select([name])
+        if not name.endswith(".py"):
+            raise _unknown(name, (*built_in(), *known))
         defined = (x for x in known if isinstance(x, Rule | LoopMove))
         if found := [x for x in defined if identity(_file(x)) == identity(name)]:
             return found
@@ -82,9 +81,7 @@ def load_rules(path: str | os.PathLike[str]) -> tuple[Rule | LoopMove, ...]:
     except SyntaxError as problem:
         raise EqsatError(f"{path}:{problem.lineno}: {problem.msg}") from None
     except (Exception, SystemExit) as problem:
-        frames = [f for f in traceback.extract_tb(problem.__traceback__) if f.filename == str(path)]
-        line = f":{frames[-1].lineno}" if frames else ""
-        raise EqsatError(f"{path}{line}: {type(problem).__name__}: {problem}") from None
+        raise EqsatError(f"{raised_at(problem, str(path))}: {cause(problem)}") from None
     rules = [x for x in names.values() if isinstance(x, Rule | LoopMove) and x not in built_in()]
     if not rules:
         raise EqsatError(f"{path}: it defines no rule; mark each with @rule or @loop_move")
@@ -155,6 +152,13 @@ def describe(rule: Rewrite) -> dict[str, Any]:
         "numerics": rule.numerics.value,
         "origin": rule.origin,
     }
+
+
+def _unknown(name: str, rules: Sequence[Rewrite]) -> EqsatError:
+    names = [x for rule in rules for x in (rule.name, rule.family)]
+    close = difflib.get_close_matches(name, names, 1)
+    hint = f"did you mean {close[0]}?" if close else "see eqsat rules"
+    return EqsatError(f"no rule or family is called {name!r}; {hint}")
 
 
 def _built_in_names() -> list[str]:

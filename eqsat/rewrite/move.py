@@ -6,13 +6,12 @@
 import contextlib
 import functools
 import itertools
-import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
 
 from eqsat import ir, tuning
-from eqsat.errors import EqsatError
+from eqsat.errors import EqsatError, cause, raised_at
 from eqsat.ir import Block, Value
 
 T = TypeVar("T")
@@ -101,11 +100,8 @@ class LoopMove(Move):
             yield
         except (Exception, SystemExit) as problem:
             code = self.function.__code__
-            frames = traceback.extract_tb(problem.__traceback__)
-            lines = [frame.lineno for frame in frames if frame.filename == code.co_filename]
-            where = f"{code.co_filename}:{lines[-1] if lines else code.co_firstlineno}"
-            kind = "" if isinstance(problem, EqsatError) else f"{type(problem).__name__}: "
-            raise EqsatError(f"{where}: move {self.name}: {kind}{problem}") from None
+            where = raised_at(problem, code.co_filename, code.co_firstlineno)
+            raise EqsatError(f"{where}: move {self.name}: {cause(problem)}") from None
 
     def _offer(self, block: Block, loop: Value, results: Sequence[Value]) -> Offer:
         is_list = isinstance(results, Sequence) and all(isinstance(x, Value) for x in results)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, get_type_hints, overload
 
-from eqsat.errors import EqsatError, IllTyped
+from eqsat.errors import EqsatError, IllTyped, cause
 from eqsat.ir import Collective, Head, Op, Param, Reducing, Value, walk
 from eqsat.rewrite import domains
 from eqsat.rewrite.domains import Context, Tensor, Tensors
@@ -74,7 +74,10 @@ class Rule:
     def parameters(self) -> dict[str, Any]:
         """Each parameter's annotation."""
         hints = get_type_hints(self.function, include_extras=True)
-        return {name: hints[name] for name in inspect.signature(self.function).parameters}
+        names = inspect.signature(self.function).parameters
+        if bare := [name for name in names if name not in hints]:
+            raise EqsatError(f"{bare[0]} has no annotation")
+        return {name: hints[name] for name in names}
 
     @property
     def numerics(self) -> Numerics:
@@ -104,13 +107,13 @@ class Rule:
             named = {n: _placeholder(i, n, a) for i, (n, a) in enumerate(self.parameters.items())}
             equal = self.function(*named.values())
             if not isinstance(equal, Equal):
-                raise TypeError(f"it returns {type(equal).__name__}")
+                raise EqsatError(f"it returns {type(equal).__name__}")
             names = {x: name for name, x in named.items() if isinstance(x, Value)}
             return equal, pattern_of(equal.lhs, names, admits), pattern_of(equal.rhs, names, admits)
         except Exception as problem:
             raise EqsatError(
                 f"{self.place} must annotate each parameter, return Equal, and leave work on real"
-                f" shapes to @computed helpers ({type(problem).__name__}: {problem})"
+                f" shapes to @computed helpers ({cause(problem)})"
             ) from None
 
     def __repr__(self) -> str:
@@ -167,6 +170,8 @@ class Direction:
                 equal = self.rule.function(*arguments)
             except IllTyped:
                 continue
+            if not isinstance(equal, Equal):
+                raise EqsatError(f"{self.rule.place} must always return Equal; guard it with when=")
             equal.arguments = arguments
             source = equal.lhs if self.forward else equal.rhs
             matched = self.variable is not None or source.head is heads[0]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from eqsat import ir, tuning
-from eqsat.errors import EqsatError, IllTyped
+from eqsat.errors import EqsatError, IllTyped, cause
 from eqsat.ir import Axes, Function, Value
 from eqsat.rewrite.equation import Step
 from eqsat.rewrite.floats import regroups
@@ -141,5 +141,4 @@ def _place(seeder: Seeder, seeds: object, problem: BaseException) -> str:
 def _cause(problem: BaseException) -> str:
     if isinstance(problem, IllTyped):
         return f"{problem}; to skip such seeds, use @each_value or `with suppress(IllTyped):`"
-    kind = "" if isinstance(problem, EqsatError) else f"{type(problem).__name__}: "
-    return f"{kind}{problem}"
+    return cause(problem)

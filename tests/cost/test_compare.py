@@ -186,5 +186,15 @@ def test_a_faulty_model_file_is_refused_with_the_cause(source, message, tmp_path
         cost_model(path)
 
 
+@pytest.mark.parametrize("objective", ["cost.schedule", "None", "float('nan')"])
+def test_an_objective_that_is_no_number_is_refused(objective, tmp_path):
+    (path := tmp_path / "m.py").write_text(
+        "from eqsat.costmodels import Ring\n"
+        f"class A(Ring):\n  def objective(self, cost): return {objective}"
+    )
+    with pytest.raises(eqsat.EqsatError, match=r"m\.py: objective must give a number"):
+        eqsat.price("eqsat 1 def main(x: f32[8]) { return -x }", cost=path)
+
+
 def test_a_comparison_that_ran_out_of_time_says_so():
     assert "stopped: time limit" in str(eqsat.compare(GATHER, time_limit=0))

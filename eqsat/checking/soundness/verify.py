@@ -1,6 +1,7 @@
 """Testing a rule, proving it, and showing that it needs its guards."""
 
 import contextlib
+import inspect
 import itertools
 import math
 import random
@@ -20,7 +21,7 @@ from eqsat.checking.soundness.claims import Source
 from eqsat.checking.soundness.refute import Case, Counterexample, other_values, refute
 from eqsat.checking.soundness.symbolic import prove
 from eqsat.checking.statement import Statement, statement
-from eqsat.errors import EqsatError, Unsupported
+from eqsat.errors import EqsatError, Unsupported, cause, raised_at
 from eqsat.formats import eqs
 from eqsat.rewrite import Direction, Equal, Given, Known, Replicated, Rule
 from eqsat.rewrite.facts import Fact
@@ -80,7 +81,7 @@ def verify_rule(
 ) -> Report:
     """Test a rule on numpy. The flags add tests on XLA, proofs, and dropping each guard."""
     verifier = _Verifier(rule.name, claims.of_rule(rule), seed)
-    with verifier.reporting():
+    with verifier.reporting(rule.function.__code__.co_filename):
         verifier.run_tests(examples)
         if not verifier.report.tested:
             return verifier.report.fail("it never fires: no term fits a side and meets the guards")
@@ -103,7 +104,7 @@ def verify_ops(classes: Iterable[type[ir.Op]], examples: int, seed: int = 0) -> 
     reports = []
     for cls in classes:
         verifier = _Verifier(cls.name, claims.of_op(cls), seed)
-        with verifier.reporting():
+        with verifier.reporting(inspect.getfile(cls)):
             verifier.sample(examples * _ATTEMPTS, examples)
         if verifier.report.tested or not verifier.report:
             reports.append(verifier.report)
@@ -116,7 +117,8 @@ class _Verifier:
         self.rng = random.Random(f"{name} {seed}")
 
     @contextlib.contextmanager
-    def reporting(self) -> Iterator[None]:
+    def reporting(self, file: str) -> Iterator[None]:
+        """Makes a failure of what goes wrong. ``file`` holds the code under test."""
         try:
             yield
         except _Refuted as refuted:
@@ -124,8 +126,10 @@ class _Verifier:
             self.report.fail(found.reason, found.program)
         except Unsupported as why:
             self.report.fail(f"it cannot be run: {why}")
+        except EqsatError as problem:
+            self.report.fail(str(problem))
         except Exception as problem:  # a rule is anyone's code, and the search would meet this too
-            self.report.fail(f"it raises {type(problem).__name__}: {problem}")
+            self.report.fail(f"{raised_at(problem, file)}: {cause(problem)}")
 
     def run_tests(self, examples: int) -> None:
         for source in self.sources:
