@@ -168,6 +168,10 @@ def with_module(computation: Computation, text: str) -> Computation:
     return computation
 
 
+def device_count(computation: Computation) -> int:
+    return int(computation.compile_args["num_devices"])
+
+
 def calls_back(computation: Computation) -> bool:
     """Whether the module refers to Python objects that live only as long as the computation."""
     return bool(computation.compile_args["host_callbacks"] or computation.compile_args["keepalive"])

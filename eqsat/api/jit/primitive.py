@@ -101,7 +101,9 @@ def _optimized_regions(jaxpr: Any, options: tuple[Any, ...], platform: str) -> s
     computation = jax_private.computation_of(lowered)
     if jax_private.calls_back(computation) or computation.const_args:
         raise Unsupported("inside jax.jit, it has host callbacks or hoisted constants")
-    result = params["name"].rewriter.result(computation, regions=True)
+    # On one device no sharding is unknown, and JAX writes a shard_map's body inline.
+    regions = jax_private.device_count(computation) > 1
+    result = params["name"].rewriter.result(computation, regions=regions)
     if not result.input.functions:
         raise Unsupported("inside jax.jit only shard_map is optimized, and none could be read")
     return str(result.program) if result.changed else None

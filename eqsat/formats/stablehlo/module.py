@@ -140,7 +140,9 @@ class _Module:
         if any("sym_name" not in op.attributes or op.name == "builtin.module" for op in self.top):
             raise Unsupported("it has inner modules, or ops outside its functions")
         self.meshes = shardy.meshes(self.module) if _SHARDED.search(self.code) else {}
-        if not self.meshes:
+        # On one device, a module without manual computations is its own partition.
+        one_device = all(mesh.size == 1 for mesh in self.meshes.values())
+        if not self.meshes or (one_device and "sdy.manual_computation" not in self.code):
             return self.per_device()
         if self._count("replicas") > 1:
             raise Unsupported("it has both shardings and replicas")
