@@ -25,6 +25,7 @@ ITERATIONS = 60  # of every rule. Rewrites travel one op an iteration, and few n
 NODES = 20_000  # that any e-graph may reach, besides this many for each term that it starts from:
 NODES_PER_TERM = 6  # about twice what the triggers make of one
 MOST_SEARCHED = 100_000  # values of a function. Each can take 65 kB in the e-graph.
+RESTATED_DEPTH = 3  # RESTATED directions in a row on one term. Some would go on without end.
 LAST_ITERATIONS = 3  # a store, a load of it, and the rule that sees both
 
 
@@ -75,6 +76,10 @@ RESHARDED_TOGETHER = 60
 
 SAMPLED_FROM = 2500  # values. A smaller program is searched whole in about a second.
 SAMPLED_LAYERS = 2.5  # so that one whole layer has both its neighbours, wherever the cut falls
+MOST_SAMPLED_SHARE = 0.5  # of the layers. A larger sample saves less than searching it costs.
+# The quantile of how often values repeat that is taken for the number of layers. It is low, since
+# many values come several times in a layer, and only those outside the layers come more rarely.
+TYPICAL_REPEAT = 0.25
 REPEAT_RADIUS = 3  # ops, within which the surroundings of two values agree if they are repeats
 HUB_USERS = 12  # a value with more, such as a learning rate, links layers without being in one
 FOCUS_MARGIN = 2  # ops around a change, since a rule's pattern is about that deep
@@ -84,6 +89,7 @@ FOCUS_MARGIN = 2  # ops around a change, since a rule's pattern is about that de
 
 EXACT_OPTIONS = 400  # a problem with more options takes CP-SAT longer than its budget
 SOLVER_WORK = 0.02  # CP-SAT's deterministic seconds for one problem: enough for most of that size
+SOLVER_WORK_GROWTH = 1.5  # the power of the effort, since the problems grow with the effort too
 PROPOSALS = 5  # by area flow, each from the sharing in the last. They soon repeat themselves.
 REFINEMENTS = 3  # of one choice. Later ones have almost nothing left to find.
 KERNEL_SEARCH_NODES = 40_000  # from a larger e-graph the algebra is chosen first, to bound the time
@@ -101,6 +107,16 @@ SINKS = 4  # for one loop. Each takes one set of axes, and few loops reduce over
 SMALLER_ATTEMPTS, SMALLER_SHARE = 3, 0.7
 GREEDY_SWEEPS = 32  # of one source pass, which has no other guarantee that it ends
 FRONT_STEPS = 4  # amounts of gathering again that a front of time against memory shows
+
+
+# Explaining
+
+PROOF_SWEEPS = 3  # over the classes in reach, before the reach grows
+# Terms of one class that are not yet known to be equal multiply in its users, so there may be only
+# this many at first, and in the end.
+PROOF_WIDTH, MOST_PROOF_WIDTH = 3, 48
+# Each step of a finding is priced as a whole program, so a large program gets fewer.
+FEWEST_STEPS, MOST_STEPS, PRICED_OPS = 4, 12, 15_000
 
 
 # Prices

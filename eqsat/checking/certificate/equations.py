@@ -151,16 +151,16 @@ class _Classes:
                 self.union(term, self._twin(term))
 
     def union(self, a: Value, b: Value) -> None:
-        pending = [(a, b)]
-        while pending:
-            a, b = map(self.find, pending.pop())
+        worklist = [(a, b)]
+        while worklist:
+            a, b = map(self.find, worklist.pop())
             if a is not b:
                 a, b = (b, a) if len(self._users[a]) > len(self._users[b]) else (a, b)
                 self._parent[a] = b
                 self._varies[b] &= self._varies[a]
                 self._facts[b] |= self._facts[a]
                 self._users[b] += self._users[a]
-                pending += [(user, self._twin(user)) for user in self._users.pop(a)]
+                worklist += [(user, self._twin(user)) for user in self._users.pop(a)]
 
     def _twin(self, term: Value) -> Value:
         return self._table.setdefault((term.head, tuple(map(self.find, term.args))), term)

@@ -89,12 +89,12 @@ def is_offered(before: Block, move: Move, equations: Equations) -> bool:
 
 def communicates(values: Iterable[Value]) -> int:
     """The digits along which these ops, or any in their regions, exchange data."""
-    mask, pending = 0, list(values)
-    while pending:
-        op = pending.pop().op
+    mask, worklist = 0, list(values)
+    while worklist:
+        op = worklist.pop().op
         op = op.each if isinstance(op, ir.Batch) else op
         mask |= op.axes.mask if isinstance(op, ir.Collective) else 0
-        pending += [x for r in op.regions for x in r.values] if isinstance(op, ir.Nested) else ()
+        worklist += [x for r in op.regions for x in r.values] if isinstance(op, ir.Nested) else ()
     return mask
 
 

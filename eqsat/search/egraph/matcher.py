@@ -36,10 +36,10 @@ class Matcher:
     def watched(self) -> list[tuple[type[Op], type[Op]]]:
         """The kinds of parent and child that are adjacent in some pattern."""
         pairs = set()
-        pending = list(self._patterns)
-        while pending:
-            pattern = pending.pop()
-            pending += pattern.inner
+        worklist = list(self._patterns)
+        while worklist:
+            pattern = worklist.pop()
+            worklist += pattern.inner
             pairs |= {(a, b) for p in pattern.inner for a in pattern.classes for b in p.classes}
         return sorted(pairs, key=lambda pair: (pair[0].name, pair[1].name))
 

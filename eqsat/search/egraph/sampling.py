@@ -41,9 +41,10 @@ def sample(function: Function, effort: float) -> Sample | None:
     kinds = _kinds(block)
     counts = Counter(kinds.values())
     # The number of layers is how often the typical value repeats, or a multiple of that.
-    layers = sorted(counts[kind] for kind in kinds.values())[len(kinds) // 4]
+    repeats = sorted(counts[kind] for kind in kinds.values())
+    layers = repeats[int(len(repeats) * tuning.TYPICAL_REPEAT)]
     share = tuning.SAMPLED_LAYERS * effort / layers
-    if share > 0.5:
+    if share > tuning.MOST_SAMPLED_SHARE:
         return None
     quota = {kind: n if n < layers / 2 else math.ceil(n * share) for kind, n in counts.items()}
     kept = set()

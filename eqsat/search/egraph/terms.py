@@ -1,13 +1,12 @@
-"""The terms that an e-graph starts from: a program's, and their restatements."""
+"""The terms that an e-graph starts from: a program's, and what ``RESTATED`` directions make."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from eqsat import tuning
 from eqsat.ir import Value, unknown
 from eqsat.rewrite import Instance, Trigger
 from eqsat.search.egraph.matcher import Matcher
-
-_RESTATEMENTS = 3  # how often a restatement is restated in its turn
 
 
 @dataclass
@@ -32,7 +31,7 @@ def restate(values: Sequence[Value], others: Iterable[Value], matcher: Matcher) 
             terms.instances[instance] = None
             if (
                 direction.trigger & Trigger.RESTATED
-                and depth < _RESTATEMENTS
+                and depth < tuning.RESTATED_DEPTH
                 and target not in known
             ):
                 terms.restates[target] = terms.restates.get(value, value)

@@ -96,12 +96,12 @@ def _kernel_step(stage: history.Fused) -> tuple[str, bool]:
 
 def everywhere(block: Block) -> Iterator[tuple[Value, tuple[Value, ...]]]:
     """A block's values and those of its regions, each with the ops that it is inside."""
-    queue: list[tuple[Block, tuple[Value, ...]]] = [(block, ())]
-    for inner, around in queue:
+    worklist: list[tuple[Block, tuple[Value, ...]]] = [(block, ())]
+    for inner, around in worklist:
         for value in inner.values:
             yield value, around
             if isinstance(value.op, ir.Nested):
-                queue += [(region, (*around, value)) for region in value.op.regions]
+                worklist += [(region, (*around, value)) for region in value.op.regions]
 
 
 def _missing(block: Block, other: Block) -> list[Value]:

@@ -99,14 +99,14 @@ class Closure:
 
     def reasons(self, pairs: Iterable[tuple[Value, Value]]) -> list[Reason]:
         """Only what it takes to join each of these pairs, earliest first."""
-        pending, used = list(pairs), dict[int, Reason | None]()
-        while pending:
-            term, end = pending.pop()
+        worklist, used = list(pairs), dict[int, Reason | None]()
+        while worklist:
+            term, end = worklist.pop()
             for other, reason, time in self.path(term, end) if term is not end else ():
                 if time not in used:
                     used[time] = reason
                     operands = zip(term.args, other.args, strict=True)
-                    pending += reason.premises() if reason else operands
+                    worklist += reason.premises() if reason else operands
                 term = other
         return [reason for time in sorted(used) if (reason := used[time])]
 
@@ -118,9 +118,9 @@ class Closure:
         self._changed(term)
         return term
 
-    def _settle(self, pending: list[tuple[Value, Value, Reason | None]]) -> None:
+    def _settle(self, worklist: list[tuple[Value, Value, Reason | None]]) -> None:
         root, members, varies = self.root, self.members, self._varies
-        for a, b, reason in pending:
+        for a, b, reason in worklist:
             if root[a] is root[b]:
                 continue
             if len(members[root[a]]) > len(members[root[b]]):
@@ -137,10 +137,10 @@ class Closure:
                     twin = self._table.setdefault(self.key(user.head, user.args), user)
                     if twin is not user:
                         self.copies.add(user)
-                        pending.append((user, twin, None))
+                        worklist.append((user, twin, None))
             if varies[small] != varies[large]:
                 varies[large] &= varies[small]
-                pending += [x for user in self._users[large][:] for x in self._sharpened(user)]
+                worklist += [x for user in self._users[large][:] for x in self._sharpened(user)]
 
     def _sharpened(self, term: Value) -> Iterator[tuple[Value, Value, None]]:
         """Copies of a term on the operands that vary least, so that a term shows each fact."""

@@ -9,18 +9,13 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from eqsat import ir
+from eqsat import ir, tuning
 from eqsat.errors import Unsupported
 from eqsat.ir import Block, Head, Value, unknown
 from eqsat.rewrite import Instance, Step
 from eqsat.rewrite.facts import bounds, shows
 from eqsat.search.egraph.saturate import Space
 from eqsat.search.explain.closure import Closure, Reason
-
-_SWEEPS = 3  # over the classes in reach, before the reach grows
-# Terms of one class that are not yet known to be equal multiply in its users, so there may be only
-# this many at first.
-_WIDTH, _MOST_WIDTH = 3, 48
 
 _Sides = tuple[Value, Value, object]  # the one to match, the one to make, and the guards
 
@@ -66,7 +61,7 @@ class _Replay:
         self._readers: defaultdict[int, set[int]] = defaultdict(set)
         self._sides: dict[int, dict[Head | None, dict[_Sides, Instance]]] = {}  # by class and head
         self._applied: set[tuple[Value, ...]] = set()
-        self._width = _WIDTH
+        self._width = tuning.PROOF_WIDTH
         self._parts = functools.cache(_parts)
         for step in space.steps:
             self._moves[self.graph.class_of[step.source]].append(step)
@@ -103,14 +98,14 @@ class _Replay:
                         for child in children:
                             (near if child in changed else edge).append(child)
             if not edge and self._quiet >= reach.keys():
-                if self._width >= _MOST_WIDTH:
+                if self._width >= tuning.MOST_PROOF_WIDTH:
                     raise Unsupported(f"no derivation was found for a {terms[0].op.name}")
                 # The last resort is the very terms that the search started from.
                 self._width *= 2
                 self._quiet.clear()
                 for seed in [x for x, c in self.graph.class_of.items() if c in reach]:
                     self._load(seed)
-            for _ in range(_SWEEPS):
+            for _ in range(tuning.PROOF_SWEEPS):
                 for c in [c for c in reversed(reach) if c not in self._quiet]:
                     self._fire(c)
                 if len({root[x] for x in terms}) == 1:
@@ -148,7 +143,10 @@ class _Replay:
                     self._sides[c][head].setdefault((side, other, (x.uniform, x.known)), x)
         root, copies, sides = self.closure.root, self.closure.copies, self._sides[c]
         for term in self._terms[c][:]:
-            for head in [term.head] * (term not in copies) + [None] * (root[term] is term):
+            heads: list[Head | None] = [] if term in copies else [term.head]
+            if root[term] is term:
+                heads.append(None)  # a bare variable, which matches each class once
+            for head in heads:
                 for (side, other, _), instance in sides[head].items():
                     for at in self._matches(side, term, c):
                         key = side, other, *at.values()

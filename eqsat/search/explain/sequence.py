@@ -12,13 +12,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from eqsat import tuning
 from eqsat.cost import Transfer
 from eqsat.ir import Bilinear, Block, Location, Value
 from eqsat.search.explain.convert import Converter, Event
 from eqsat.search.explain.prove import Proof
-
-# Each step is priced as a whole program, so a change of a large one gets fewer.
-_FEWEST_STEPS, _MOST_STEPS, _PRICED_OPS = 4, 12, 15_000
 
 
 class Rewrite(NamedTuple):
@@ -80,7 +78,8 @@ class Sequence:
             if site not in kept:
                 change = change_of.get(self._convert.root(site.wanted)) or Change()
                 starts[id(changes.setdefault(id(change), change))].append(site)
-        most = max(_FEWEST_STEPS, min(_MOST_STEPS, _PRICED_OPS // len(self.after.values)))
+        affordable = tuning.PRICED_OPS // len(self.after.values)
+        most = max(tuning.FEWEST_STEPS, min(tuning.MOST_STEPS, affordable))
         ordered = sorted(changes.values(), key=lambda change: -_bytes(change))
         for change in ordered:
             change.locations = self.locations

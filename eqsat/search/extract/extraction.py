@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from eqsat.ir import Block, Value
+from eqsat.ir.order import depth_first
 from eqsat.search.egraph.engine import Node
 from eqsat.search.egraph.saturate import Space
 from eqsat.search.extract.solve import solve
@@ -20,7 +21,8 @@ def extract(space: Space, settings: Settings, bias: float = 1) -> Extraction:
     with settings.phase("extract"):
         weighed = weigh(space, settings, bias)
         given = {c for c, _ in weighed.given}
-        solution = solve(weighed.problem, weighed.fanout(), given, settings)
+        fanout = weighed.problem.fanout([(c, node.children) for c, node in weighed.given])
+        solution = solve(weighed.problem, fanout, given, settings)
         chosen, proven = weighed.free | solution.labels, solution.proven and not space.fixed
         values = _build(chosen, weighed.roots)
         block = space.function.body.with_roots([values[c] for c in weighed.roots])
@@ -29,11 +31,7 @@ def extract(space: Space, settings: Settings, bias: float = 1) -> Extraction:
 
 def _build(chosen: dict[int, Node], roots: list[int]) -> dict[int, Value]:
     values: dict[int, Value] = {}
-    stack = roots[::-1]
-    while stack:
-        head, children = chosen[stack[-1]]
-        if missing := [child for child in children if child not in values]:
-            stack += missing
-        else:
-            values[stack.pop()] = head(*[values[child] for child in children])
+    for c in depth_first(roots, lambda c: chosen[c].children):
+        head, children = chosen[c]
+        values[c] = head(*[values[child] for child in children])
     return values

@@ -53,7 +53,8 @@ class _Solver:
             return known, True
         from eqsat.search.extract import exact  # OR-Tools is slow to import, and often not needed
 
-        return exact.solve(problem, known, self.settings.effort**1.5 * tuning.SOLVER_WORK)
+        work = tuning.SOLVER_WORK * self.settings.effort**tuning.SOLVER_WORK_GROWTH
+        return exact.solve(problem, known, work)
 
     def _by_recombining(self, problem: Problem) -> tuple[Choice, bool]:
         """Recombine the best choice among the input's classes with the best optimistic ones."""

@@ -21,10 +21,6 @@ class Weighed:
     roots: list[int]
     given: set[tuple[int, Node]]  # the input's nodes, with their classes
 
-    def fanout(self) -> dict[int, int]:
-        """How many of the input's ops use the value of each component, in whichever form."""
-        return self.problem.fanout([(c, node.children) for c, node in self.given])
-
 
 def weigh(space: Space, settings: Settings, bias: float) -> Weighed:
     """Collectives count ``bias`` times."""

@@ -65,7 +65,7 @@ def late_uses(block: Block) -> list[Use]:
     for value in block.values:
         op, args = value.op, value.args
         now = max([depth[x] for x in args], default=0)
-        depth[value] = now + isinstance(op, ir.Bilinear | ir.While)
+        depth[value] = now + 1 if isinstance(op, ir.Bilinear | ir.While) else now
         if isinstance(op, _VIEWS) and args[0] in gather:
             gather[value] = gather[args[0]]
             continue
