@@ -75,7 +75,7 @@ RESHARDED_TOGETHER = 60
 # Sampling the layers of a large program
 
 SAMPLED_FROM = 2500  # values. A smaller program is searched whole in about a second.
-SAMPLED_LAYERS = 2.5  # so that one whole layer has both its neighbours, wherever the cut falls
+SAMPLED_LAYERS = 2  # so that one layer is whole, wherever the cut falls
 MOST_SAMPLED_SHARE = 0.5  # of the layers. A larger sample saves less than searching it costs.
 # The quantile of how often values repeat that is taken for the number of layers. It is low, since
 # many values come several times in a layer, and only those outside the layers come more rarely.
