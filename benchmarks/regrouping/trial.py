@@ -13,6 +13,7 @@ from .brute_force import equal_terms
 from .expressions import draw, written
 
 MOST_TERMS = 1500  # that brute force prices
+AMPLE_MEMORY = "1000GiB"
 
 
 class _ForXla(EqsFrame):
@@ -46,12 +47,12 @@ def is_clearly_dearer(cost, other):
     return cost * (1 - tuning.CLEAR_GAIN) > other
 
 
-def trial(seed, target, groupings=3):
-    """Memory is left free: its default bound follows the input's peak, and so the grouping."""
+def trial(seed, target, groupings=3, memory_limit=AMPLE_MEMORY):
+    """With no ``memory_limit`` the bound follows the input's peak, and so the grouping."""
     expression, types = draw(seed)
     programs = dict.fromkeys(written(expression, types, i) for i in range(groupings))
     programs = [replace(program, frame=FRAMES[target]) for program in programs]
-    results = [eqsat.optimize(program, memory_limit="1000GiB") for program in programs]
+    results = [eqsat.optimize(program, memory_limit=memory_limit) for program in programs]
     function, model = programs[0].main, Ring()
     terms = equal_terms(function.body.results[0], MOST_TERMS) or []
     functions = (function.with_body(function.body.with_roots([term])) for term in terms)
