@@ -106,7 +106,7 @@ def join_sum(f: Joined) -> Equal:
     )
 
 
-@rule(forward=WRITTEN, backward=WRITTEN | NEARBY)
+@rule(forward=WRITTEN | NEARBY, backward=NEVER)
 def widen_sum(x: Tensor, axes: Axes, wide: DType) -> Equal:
     """A sum that is widened afterwards can be carried in the wider type."""
     return Equal(

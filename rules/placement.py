@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from eqsat.ir import (
-    BOOL,
-    SUM,
     Axes,
     Collective,
     Factor,
@@ -77,7 +75,6 @@ def split_contraction(f: Contracted) -> Equal:
             not scatters_narrowly(f.whole),
         ],
         exact=f.reducer.exact(f.whole.type.dtype),
-        worth=not _adds_booleans(f),
     )
 
 
@@ -90,7 +87,6 @@ def contract_gathered(f: Contracted) -> Equal:
         all_reduce(f.part(*xs), f.axes, f.reducer),
         when=[keeps_nan(f.reducer, f.whole.type.dtype), not scatters_narrowly(f.whole)],
         exact=f.reducer.exact(f.whole.type.dtype),
-        worth=not _adds_booleans(f),
     )
 
 
@@ -154,12 +150,6 @@ def choose_through(f: Chosen, indices: Tensors) -> Equal:
         _chosen(f, xs, indices),
         when=replicated(indices, _communicates(f)),
     )
-
-
-@computed
-def _adds_booleans(f: Contracted) -> bool:
-    """NCCL adds booleans as bytes, which leaves numbers that are neither true nor false."""
-    return f.reducer is SUM and f.whole.type.dtype is BOOL
 
 
 @computed

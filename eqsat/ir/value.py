@@ -56,8 +56,12 @@ class Reducer(enum.StrEnum):
 
     def travels(self, dtype: DType) -> bool:
         """Whether XLA and NCCL have collectives that reduce so."""
-        logical = self in (Reducer.AND, Reducer.OR)
-        return dtype is BOOL if logical else self is not Reducer.XOR
+        if self in (Reducer.AND, Reducer.OR):
+            return dtype is BOOL
+        if self is Reducer.SUM:
+            # NCCL adds booleans as bytes, which leaves numbers that are neither true nor false.
+            return dtype is not BOOL
+        return self is not Reducer.XOR
 
     def exact(self, dtype: DType) -> bool:
         """Whether the order of the terms is invisible in the result."""

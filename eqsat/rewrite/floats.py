@@ -47,6 +47,17 @@ def regroups_too_narrowly(lhs: Value, rhs: Value) -> bool:
     return bool(left and right) and any(x.dtype.overflows_easily for x in left + right)
 
 
+def narrows(source: Value, target: Value) -> bool:
+    """Whether a rewrite takes a sum back from the wider type that an earlier one gave it.
+
+    That sum may since have been merged with one that the program itself carries in the wider type.
+    """
+    before, after = (
+        any(isinstance(x.op, ir.Widen) for x in ir.walk([side])) for side in (source, target)
+    )
+    return before and not after
+
+
 @computed
 def keeps_nan(reducer: Reducer, dtype: DType) -> bool:
     """Whether a collective reduces as a rank by itself does.

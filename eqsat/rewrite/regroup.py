@@ -120,6 +120,8 @@ class Regrouped(Family):
                 yield cls(old, regrouped(old, -1, reshape.type.shape), reshape)
             return
         new, inner = seen["new"], seen["operand"]
+        if inner.operands[0] is inner.type:
+            return  # the equation would not show this reshape, so no checker could find it again
         for place in (i for i, x in enumerate(new.operands) if x is inner.type):
             with suppress(IllTyped):
                 old = regrouped(new, place, inner.operands[0].shape)

@@ -19,7 +19,7 @@ from eqsat.ir import Collective, Head, Op, Param, Reducing, Value, walk
 from eqsat.rewrite import domains
 from eqsat.rewrite.domains import Context, Tensor, Tensors
 from eqsat.rewrite.equation import Equal, Instance, Known, Replicated
-from eqsat.rewrite.floats import regroups_too_narrowly
+from eqsat.rewrite.floats import narrows, regroups_too_narrowly
 from eqsat.rewrite.pattern import Node, Pattern, Seen, operand_of, pattern_of
 from eqsat.rewrite.seeds import Seeder
 from eqsat.rewrite.trace import Operands, Unknown
@@ -205,8 +205,9 @@ class Direction:
         if not {*uniform, *dict(known), *_variables(target)} <= _variables(source):
             return None
         guards = tuple(uniform.items())
-        runs = travels(walk([target])) or not travels(walk([source]))
-        name, exact, worth = self.rule.name, bool(equal.exact), bool(equal.worth) and runs
+        name, exact = self.rule.name, bool(equal.exact)
+        runs = collectives_run(walk([target])) or not collectives_run(walk([source]))
+        worth = bool(equal.worth) and runs and (exact or not narrows(source, target))
         return Instance(name, self.forward, source, target, guards, exact, worth, known)
 
     def at(self, value: Value, context: Context) -> Iterator[tuple[Instance, dict[Value, Value]]]:
@@ -276,9 +277,15 @@ def _obstacle(
     return None
 
 
-def travels(values: Iterable[Value]) -> bool:
-    """Whether XLA and NCCL have each of the reductions over ranks among these values."""
-    return all(x.op.reducer.travels(x.dtype) for x in values if isinstance(x.op, Reducing))
+def collectives_run(values: Iterable[Value]) -> bool:
+    """Whether XLA and NCCL have each of the collectives among these values."""
+    for value in values:
+        op = value.op
+        if isinstance(op, Reducing) and not op.reducer.travels(value.dtype):
+            return False
+        if isinstance(op, Collective) and any(value.shape[dim] == 0 for dim in op.dims):
+            return False  # StableHLO neither cuts nor joins a dimension of size zero
+    return True
 
 
 def _placeholder(index: int, name: str, annotation: Any) -> Any:

@@ -283,3 +283,27 @@ def test_sparse_bf16_updates_are_gathered_and_added_in_f32():
     assert not sums(result.program)
     assert (after[:, 0] == 1024).all()  # a sum of ones in bf16 stops at 256
     assert eqsat.replay(result.input, str(result.program), result.certificate())
+
+
+NODES = ir.Mesh.of(near=2, far=4, single=1)
+WIDE_SUMS = {
+    "after a narrow sum": lambda x: all_reduce(x, NODES["near"]),
+    "after a sum of one term": lambda x: all_reduce(x, NODES["single"]),
+    "after a product": lambda x: all_gather(x, NODES["near"], 1) @ all_gather(x, NODES["near"], 0),
+}
+
+
+@pytest.mark.parametrize("name", WIDE_SUMS)
+@pytest.mark.parametrize("result_type", [ir.F32, BF16], ids=str)
+def test_a_sum_in_f32_is_not_folded_into_one_in_bf16(name, result_type):
+    def body(x):
+        total = all_reduce(ir.convert(WIDE_SUMS[name](x), ir.F32), NODES["far"])
+        return total if result_type is ir.F32 else ir.convert(total, result_type)
+
+    result = eqsat.optimize(program(NODES, "bf16[64,64]")(body), cost="bytes")
+    narrow = [
+        x.op.axes
+        for x in result.program.main.body.values
+        if isinstance(x.op, ir.Reducing) and x.dtype is BF16
+    ]
+    assert all(axes.disjoint(NODES["far"]) for axes in narrow)

@@ -4,6 +4,9 @@ import pytest
 
 import eqsat
 from eqsat import ir
+from eqsat.api.optimize import configure
+from eqsat.cost import CostModel, Transfer
+from eqsat.search.egraph.free import saturate_freely
 from regrouping.trial import trial
 
 SQUARE = "f32[4096,4096]"
@@ -100,3 +103,37 @@ def test_scatters_merge_across_a_term_between_them():
 
     program = eqsat.build(FOUR, "f32[4096,4096]", "f32[4096,4096]", "f32[1024,4096]")(body)
     assert eqsat.optimize(program, memory_limit="8GiB").after.collectives == 1
+
+
+def test_a_function_without_results_stays_as_it_is():
+    assert not eqsat.optimize(for_xla(FOUR, [SQUARE], lambda x: ())).changed
+
+
+def test_no_sum_of_booleans_over_ranks_is_introduced():
+    def body(x):
+        return ir.reduce(ir.all_gather(ir.reshape(x, (1, 4096)), FOUR["a"], 0), (0,))
+
+    result = eqsat.optimize(for_xla(FOUR, ["i1[4096]"], body), cost="bytes")
+    assert not any(isinstance(x.op, ir.Reducing) for x in result.program.main.body.values)
+
+
+class DearAllReduce(CostModel):
+    name = "dear all_reduce"
+
+    def time(self, work):
+        if not isinstance(work, Transfer):
+            return 1
+        return 100 if isinstance(work.op, ir.AllReduce) else 0
+
+
+def test_no_collective_cuts_or_joins_a_dimension_of_size_zero():
+    program = for_xla(FOUR, ["bf16[0,0]"], lambda x: ir.all_reduce(x, FOUR["a"], ir.MAX))
+    assert not eqsat.optimize(program, cost=DearAllReduce()).changed
+
+
+def test_an_instance_shows_the_reshape_from_which_a_checker_finds_it_again():
+    program = eqsat.build(ONE, "f32[4096]")(lambda x: ir.reduce(ir.reshape(x, x.shape), (0,)))
+    space = saturate_freely(program.main, configure())
+    for instance, *_ in space.graph.installed:
+        if instance.rule.startswith("reshape_"):
+            assert any(isinstance(x.op, ir.Reshape) for x in ir.walk([instance.source]))

@@ -19,7 +19,7 @@ from eqsat.checking.soundness.refute import Case, Counterexample, describe
 from eqsat.errors import Unsupported
 from eqsat.ir import Array, Block, Value
 from eqsat.rewrite.floats import computes, keeps_nan
-from eqsat.rewrite.rule import travels
+from eqsat.rewrite.rule import collectives_run
 
 _RANKS = 8  # an equation on fewer runs in several groups at once
 _MOST_ALIKE = 3  # cases of one kind
@@ -34,7 +34,7 @@ def can_run(case: Case) -> bool:
     """Whether StableHLO can say it, and XLA has its collectives."""
     values = case.block.values
     plain = all(x.type.is_static and not isinstance(x.op, _NOT_IN_XLA) for x in values)
-    return plain and _RANKS % case.mesh.size == 0 and travels(values)
+    return plain and _RANKS % case.mesh.size == 0 and collectives_run(values)
 
 
 def varied(cases: Iterable[Case], count: int) -> list[Case]:

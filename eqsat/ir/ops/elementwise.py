@@ -304,7 +304,7 @@ class Convert(Elementwise):
 
 
 class Widen(Convert):
-    """A convert that a rule moved in front of a sum, and so the only one that may move back.
+    """A convert that a rule moved in front of a sum, so that the sum equals a narrower one.
 
     A sum may be carried in a wider type than the program asked for, never in a narrower one.
     """

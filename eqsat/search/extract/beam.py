@@ -50,7 +50,7 @@ def _cheapest(
     """A term for each root, found with about ``budget`` prices."""
     weight, price = functools.cache(weight), functools.cache(price)
     promising = _promising(nodes, roots, weight, max(1, round(budget / tuning.PRICES_PER_NODE)))
-    width = max(2, round(budget / len(promising)))
+    width = max(2, round(budget / max(1, len(promising))))
     kept: dict[int, dict[object, Value]] = {c: {} for c in promising}
 
     def guess(candidate: tuple[Head, tuple[Value, ...]]) -> float:
