@@ -99,7 +99,7 @@ def _promising(
         reached.add(c)
         for node in _distinct(nodes[c]):
             if not any(c in below[x] for x in node.children):
-                total = weight(node.head) + sum(inside[x] for x in node.children)
+                total = weight(node.head) + sum(inside[x] for x in dict.fromkeys(node.children))
                 ranked.append((extra := detour + max(0, total - inside[c]), c, node))
                 for x in node.children:
                     heapq.heappush(queue, (extra, x))
@@ -121,7 +121,7 @@ def _inside(
     ready: list[Node] = []
 
     def push(c: int, node: Node) -> None:
-        total = weight(node.head) + sum(inside[x] for x in node.children)
+        total = weight(node.head) + sum(inside[x] for x in dict.fromkeys(node.children))
         heapq.heappush(queue, (total, c, len(ready)))
         ready.append(node)
 
