@@ -7,9 +7,9 @@ from eqsat.cost import Kernel, Transfer, combiner
 from eqsat.cost.work import axis_names
 from eqsat.ir import Block, Function, Head, Value
 from eqsat.ir.order import depth_first
-from eqsat.rewrite import Context, Instance, Step, Trigger
-from eqsat.rewrite.equation import ground
+from eqsat.rewrite import Context, Instance, Trigger
 from eqsat.search.history import Applied, Batched
+from eqsat.search.moves.sweep import sweep
 from eqsat.search.settings import Settings
 from eqsat.search.state import Candidate, Search
 from eqsat.tuning import OWN_KERNELS
@@ -116,15 +116,9 @@ def _gather_small(function: Function, settings: Settings) -> Applied | None:
         local = Kernel(size, launches=OWN_KERNELS * len(group))
         if charge(gathered) + charge(local) < sum(map(charge, sent)):
             chosen.update(group)
-    if not chosen:
-        return None
-    new: dict[Value, Value] = {}
-    steps = []
-    for value in block.values:
-        new[value] = source = value.head(*[new[x] for x in value.args])
-        if value in chosen and (instance := instances[value.head]):
-            bound = instance.bind(source)
-            if bound is not None and instance.admits(bound):
-                new[value] = ground(instance.target, bound)
-                steps.append(Step(instance.rule, instance.forward, source, new[value]))
-    return Applied(block, block.with_roots([new[x] for x in block.roots]), tuple(steps))
+
+    def gathering(value: Value, source: Value) -> list[Instance]:
+        instance = instances[value.head] if value in chosen else None
+        return [instance] if instance else []
+
+    return sweep(block, gathering) if chosen else None

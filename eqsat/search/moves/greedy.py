@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from eqsat import ir, tuning
 from eqsat.ir import Block, Value
 from eqsat.ir.outline import outline
-from eqsat.rewrite import Context, Direction, Step
-from eqsat.rewrite.equation import ground
+from eqsat.rewrite import Context, Direction, Instance
 from eqsat.search.history import Applied, Fused
+from eqsat.search.moves.sweep import sweep
 from eqsat.search.settings import Settings
 from eqsat.search.state import Candidate, Proposer, Search
 
@@ -83,14 +83,9 @@ PASSES: tuple[Proposer, ...] = (
 
 
 def _sweep(block: Block, direction: Direction, limit: Limit | None, settings: Settings) -> Applied:
-    new: dict[Value, Value] = {}
-    steps = []
-    for value in block.values:
-        new[value] = source = value.head(*[new[x] for x in value.args])
-        for instance, bound in direction.at(source, Context()):
-            allowed = instance.admits(bound) and settings.allows(instance.exact)
-            if allowed and (limit is None or limit(value, block)):
-                new[value] = ground(instance.target, bound)
-                steps.append(Step(instance.rule, True, source, new[value]))
-                break
-    return Applied(block, block.with_roots([new[x] for x in block.roots]), tuple(steps))
+    def allowed(value: Value, source: Value) -> Iterator[Instance]:
+        for instance, _ in direction.at(source, Context()):
+            if settings.allows(instance.exact) and (limit is None or limit(value, block)):
+                yield instance
+
+    return sweep(block, allowed)
