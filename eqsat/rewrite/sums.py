@@ -13,6 +13,17 @@ def is_regrouping(source: Value, target: Value) -> bool:
     return same and _terms(source) == _terms(target)
 
 
+def cancels(value: Value) -> bool:
+    """Whether it is a float sum that both adds and subtracts some term.
+
+    Such a sum may be there to measure a rounding, as in Kahan's summation. Regrouped, it is zero.
+    """
+    if summed_by(value) is not ir.SUM or not value.dtype.is_float:
+        return False
+    counts = _terms(value)
+    return any(counts[term, False] and counts[term, True] for term, _ in counts)
+
+
 def _terms(total: Value) -> Counter[tuple[Value, bool]]:
     """Counts from the top down, so that a shared partial sum is opened once."""
     reducer, waiting, stack = summed_by(total), Counter[Value](), [total]

@@ -307,3 +307,33 @@ def test_a_sum_in_f32_is_not_folded_into_one_in_bf16(name, result_type):
         if isinstance(x.op, ir.Reducing) and x.dtype is BF16
     ]
     assert all(axes.disjoint(NODES["far"]) for axes in narrow)
+
+
+def compensated(total, term, a, b):
+    """A step of Kahan's summation, beside two sums that can merge."""
+    new = total + term
+    return (new - total) - term, new, all_reduce(a, D) + all_reduce(b, D)
+
+
+def compensated_before_a_product(total, term, a, b):
+    new = total + term
+    return ((new - total) - term) @ b, new @ b
+
+
+def compensated_in_a_piece(total, term, a, b):
+    new = total + term
+    lost = ((new @ b - total @ b) + a) - term @ b
+    return lost, new, sum([ir.Tanh()(a * n) for n in range(2, 8)], a)
+
+
+@pytest.mark.parametrize("format", ["stablehlo", "eqs"])
+@pytest.mark.parametrize(
+    "body", [compensated, compensated_before_a_product, compensated_in_a_piece]
+)
+def test_a_sum_that_measures_a_rounding_is_not_regrouped_to_zero(body, format):
+    given = eqsat.convert(program(MESH, *["f32[512,512]"] * 4)(body), format)
+    result = eqsat.optimize(given, memory_limit="1GiB")
+    total, term, a = (np.full((512, 512), x, np.float32) for x in (2**30, 1, 0))
+    inputs = [[x] * 8 for x in (total, term, a, np.eye(512, dtype=np.float32), np.zeros(16384))]
+    assert len(sums(result.program)) < 2
+    assert (np.stack(eqsat.run(result.program, inputs)[0]) == -1).all()

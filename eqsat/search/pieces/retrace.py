@@ -10,6 +10,7 @@ from dataclasses import replace
 from eqsat import ir, tuning
 from eqsat.errors import Unsupported
 from eqsat.ir import Block, Function, Value
+from eqsat.rewrite.sums import cancels
 from eqsat.search.egraph.matcher import Matcher
 from eqsat.search.egraph.runner import Runner
 from eqsat.search.egraph.saturate import Space
@@ -26,7 +27,10 @@ def retrace(
     occurrences: Sequence[Occurrence],
     settings: Settings,
 ) -> Extracted | None:
-    """The function with the new form wherever the guards hold; None if no proof is found."""
+    """The function with the new form wherever the guards hold and no terms would cancel.
+
+    None if no proof is found.
+    """
     try:
         proof = Proof(piece.function.body, new_form, piece)
     except Unsupported:
@@ -43,6 +47,9 @@ def retrace(
     space = Space(function, runner.finish(), piece.context, (), reason)
 
     def holds(occurrence: Occurrence) -> bool:
+        parts = new_form.with_roots(new_form.values).inline(occurrence.operands)
+        if any(cancels(x) for x in parts if x not in block.users):
+            return False
         return all(map(space.equal, occurrence.values, new_form.inline(occurrence.operands)))
 
     replaced = {value: x for x in filter(holds, occurrences) for value in x.values}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from eqsat.ir import Block
+from eqsat.ir import Block, Subtract
 from eqsat.search.egraph.free import shallowest_terms
 from eqsat.search.egraph.saturate import Space
 from eqsat.search.extract import beam
@@ -18,6 +18,10 @@ def propose(search: Search, then: Sequence[Proposer]) -> Iterator[Candidate]:
     start, settings = search.best, search.settings
     function, block = start.function, start.block
     space = search.egraphs.saturate_freely(function, settings)
+    if _cancels_terms(space):
+        for proposer in then:
+            yield from proposer(search)
+        return
     search.stopped(space.stop_reason)
     for form in _forms(search, space):
         found = search.rewrite(
@@ -38,6 +42,15 @@ def propose(search: Search, then: Sequence[Proposer]) -> Iterator[Candidate]:
                 if search.best is candidate:
                     search.spaces.insert(0, stage.space)  # reports show the first
     search.spaces.append(space)
+
+
+def _cancels_terms(space: Space) -> bool:
+    """Whether the e-graph has a float ``x - x``, in place of a sum that may measure a rounding."""
+    return any(
+        isinstance(head.op, Subtract) and head.type.dtype.is_float and children[0] == children[1]
+        for nodes in space.graph.nodes
+        for head, children in nodes
+    )
 
 
 def _forms(search: Search, space: Space) -> Iterator[Block]:
