@@ -141,3 +141,26 @@ def test_an_instance_shows_the_reshape_from_which_a_checker_finds_it_again():
 
 def test_an_operand_that_an_op_uses_twice_is_computed_once_whatever_the_grouping():
     assert not trial(227, "xla").depends_on_grouping
+
+
+def test_a_wide_sum_is_not_replaced_by_a_narrow_one_of_the_same_terms():
+    mesh = ir.Mesh.of(d=8, o=2)
+
+    def both(x):
+        wide = ir.all_reduce(ir.convert(ir.all_reduce(x, mesh["o"]), ir.F32), mesh["d"])
+        return wide, ir.convert(ir.all_reduce(x, mesh.all), ir.F32)
+
+    result = eqsat.optimize(for_xla(mesh, ["bf16[2048,2048]"], both), memory_limit="8GiB")
+    wide = ir.walk(result.program.main.body.results[:1])
+    over_d = [x for x in wide if isinstance(x.op, ir.Reducing) and x.op.axes.mask & mesh["d"].mask]
+    assert {x.dtype for x in over_d} <= {ir.F32}
+
+
+def test_a_sum_that_has_no_part_in_the_gain_keeps_its_grouping():
+    def body(x, y, a, b, c):
+        return ir.all_reduce(x, FOUR["a"]) - ir.all_reduce(y, FOUR["a"]), c + (b + (a + a * a))
+
+    program = for_xla(FOUR, ["f32[512,512]"] * 5, body)
+    result = eqsat.optimize(program)
+    assert result.after.collectives == 1
+    assert result.program.main.body.results[1] is program.main.body.results[1]

@@ -104,6 +104,11 @@ class _FreeRunner(Runner):
     def _consider(self, direction: Direction, instance: Instance) -> bool:
         if direction.trigger & Trigger.LAST:
             return super()._consider(direction, instance)
+        if ir.Widen in _ops(instance.target):
+            # A narrow sum and a wide one of the same terms would meet in their widened form, and
+            # the narrow one could then stand for both.
+            self._matcher.held_back = True
+            return False
         growth = Growth.of(instance)
         if growth <= self._admitted:
             return self.install(instance, nearby=False)
