@@ -36,7 +36,9 @@ PIECE_OPS = 32  # room for a transpose or a collective on every operand and resu
 MOST_PIECES = 16  # distinct ones in a function. Each takes about 50 ms.
 FREE_NODES = 10_000  # so that such a sum saturates. A piece gets its share of the function's price.
 FREE_NODES_AT_LEAST = 500  # however small that share: a sum of five, with its collectives
-FREE_INSTANCES = 400  # a tenth of a second. A chain of eight products with transposes needs 300.
+FREE_INSTANCES = 400  # about a tenth of a second
+# The regroupings must not be cut short. A chain of 8 products and 2 all_reduces has about 400.
+FIRST_LOT_INSTANCES = 2000
 FREE_EXPANSION = 50  # e-nodes, and instances, for directions without end. Seeds cover those.
 MOST_FREE_EFFORT = 8  # These e-graphs grow without end, so more would only fill the memory.
 BEAM_PRICES = 400  # On 60 random expressions 320 found all that 1,000 did, and 160 missed one.

@@ -256,7 +256,7 @@ class TestCustomSyntax:
         ("element", "op", "left"), [("i32", "minsi", 1), ("i32", "minui", 2), ("ui32", "minui", 1)]
     )
     def test_a_minimum_crosses_an_all_reduce_only_with_the_same_sign(self, element, op, left):
-        type, bits = f"tensor<8x{element}>", "tensor<8xi32>"
+        type, bits = f"tensor<65536x{element}>", "tensor<65536xi32>"
         body = "".join(
             f"""%{x}1 = shard.all_reduce %{x} on @g grid_axes = [1] reduction = min
               : {type} -> {type}
@@ -266,9 +266,11 @@ class TestCustomSyntax:
         text = GRID + function(
             f"%x: {type}, %y: {type}", f"{body}%r = arith.{op} %x2, %y2 : {bits}", bits
         )
-        output = str(eqsat.optimize(text).program)
+        rules = eqsat.choose_rules(without=["batching"])  # which would hide what crossed
+        output = str(eqsat.optimize(text, rules=rules).program)
         assert output.count("shard.all_reduce") == left
         assert eqsat.check(text, output)
+        assert eqsat.check(text, str(eqsat.optimize(text).program))
 
     def test_a_static_axis_is_folded_and_a_dynamic_one_still_queried(self):
         body = "%a, %b = shard.grid_shape @g : index, index\n%r = arith.muli %a, %b : index"

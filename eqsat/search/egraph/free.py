@@ -76,13 +76,14 @@ class _FreeRunner(Runner):
     def run_in_lots(self, share: float) -> str:
         effort = min(self._settings.effort, tuning.MOST_FREE_EFFORT)
         nodes = effort * max(tuning.FREE_NODES_AT_LEAST, share * tuning.FREE_NODES)
-        instances = effort * tuning.FREE_INSTANCES
+        instances = effort * tuning.FIRST_LOT_INSTANCES
         while (reason := self.run(nodes, instances)) == SATURATED:
             if self._name_new_classes():
                 continue
             if not self._waiting:
                 return SATURATED
             self._admitted = min(self._waiting)
+            instances = effort * tuning.FREE_INSTANCES
             if self._admitted is Growth.OTHER_OPS:
                 if len(self._installed) + len(self._waiting[self._admitted]) > share * instances:
                     return EXPANSION_LIMIT
