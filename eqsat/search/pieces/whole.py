@@ -38,12 +38,15 @@ def propose(search: Search, then: Sequence[Proposer]) -> Iterator[Candidate]:
     if block not in forms:
         # Those forms also regroup where that earns nothing, and a regrouped float sum rounds
         # differently. So the function as written takes their place where it does just as well.
+        spaces = list(search.spaces)
         found = _search_from(search, block, then)
         just_as_well = found.after.objective >= search.cost.objective * (1 - tuning.CLEAR_GAIN)
         if search.best is start:
             yield start.then(*found.stages, min_gain=0)
         elif just_as_well:
             yield start.then(*found.stages, min_gain=NO_LOSS)
+        if search.best.block != found.function.body and search.best is not start:
+            search.spaces = spaces  # or its grouping would decide which kernels are found
     stages = search.best.stages[len(start.stages) :]
     if stages and isinstance(first := stages[0], Extracted):  # reports show the first e-graph
         search.spaces = [first.space, *(x for x in search.spaces if x is not first.space)]
